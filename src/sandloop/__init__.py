@@ -1,0 +1,1 @@
+"""Give any language model a computer."""

@@ -1,0 +1,106 @@
+"""What happens during a run. The terminal, the run folder, the server and the trainer all read these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from sandloop.core.messages import Call, Reply, ToolResult, Usage, User
+
+StopReason = Literal["done", "max_steps", "max_tokens", "max_cost", "blocked", "interrupted", "error"]
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    """The first event of a run."""
+
+    format: int
+    settings: dict[str, Any]
+    system: str
+    type: Literal["started"] = field(default="started", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    """The sandbox asked for a host, and the gate let it through or refused."""
+
+    host: str
+    port: int
+    allowed: bool
+    reason: str = ""  # For a refusal: why, and the flag that would allow it.
+    type: Literal["network"] = field(default="network", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Intervention:
+    """The policy stopped something."""
+
+    rule: str
+    stopped: str
+    instead: str
+    type: Literal["intervention"] = field(default="intervention", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something the user should know that is no part of the conversation."""
+
+    text: str
+    kind: Literal["info", "warning", "retry", "rate_limit", "shortened"] = "info"
+    type: Literal["notice"] = field(default="notice", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """The end of a run, or of one turn of a conversation. The counts cover the whole run so far."""
+
+    stop_reason: StopReason
+    answer: str
+    steps: int
+    usage: Usage
+    tokens: int  # Each counted once, however often it was sent.
+    error: str | None = None
+    type: Literal["finished"] = field(default="finished", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """A part of the reply that is being written. For live readers only."""
+
+    text: str
+    part: Literal["text", "reasoning", "call"] = "text"
+    ids: tuple[int, ...] = ()  # The tokens that spell it, where known.
+    type: Literal["piece"] = field(default="piece", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Retraction:
+    """Withdraws the current reply's pieces, all but their first `keep` characters. For live readers only."""
+
+    keep: int = 0
+    type: Literal["retraction"] = field(default="retraction", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """A part of a running command's output. For live readers only."""
+
+    text: str
+    type: Literal["output"] = field(default="output", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    """Tokens that no reply accounts for: a judge's, or an abandoned try's. For live readers only."""
+
+    usage: Usage
+    type: Literal["spent"] = field(default="spent", repr=False)
+
+
+Recorded = Started | User | Reply | Call | ToolResult | Network | Intervention | Notice | Finished
+Live = Piece | Retraction | Output | Spent
+Event = Recorded | Live
+Listener = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The listener for callers that want no events."""

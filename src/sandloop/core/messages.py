@@ -1,0 +1,96 @@
+"""What a conversation is made of. Each message but `System` is also an event of the run."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens as billed: a token sent in five requests counts five times."""
+
+    input_tokens: int = 0  # Includes the cached ones.
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float | None = None  # US dollars; None where no price is known.
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost, other.cost) if cost is not None]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            sum(costs) if costs else None,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """A picture for a model that can see."""
+
+    media_type: str
+    base64: str
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """The exact tokens behind a reply. Text decoded and encoded again may give other ones."""
+
+    prompt_ids: tuple[int, ...]
+    ids: tuple[int, ...]
+    logprobs: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class System:
+    """The standing instructions."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    """What the user said, or what the loop said in their place."""
+
+    text: str
+    automatic: bool = False  # A reminder or a failed check, not the user's own words.
+    type: Literal["user"] = field(default="user", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """The model's request to use a tool. As an event, it marks the start of that use."""
+
+    id: str
+    name: str
+    arguments: str  # As the model wrote them, so not always valid JSON.
+    type: Literal["call"] = field(default="call", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """One whole reply of the model."""
+
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    reasoning: str = ""
+    cut_off: bool = False  # By the token limit, so the last call may be incomplete.
+    usage: Usage = Usage()
+    raw: str | None = None  # The reply as written, where its calls were read out of its text.
+    opaque: dict[str, Any] | None = None  # What the provider wants back: reasoning parts, signatures.
+    sample: Sample | None = None  # Kept in memory only.
+    type: Literal["reply"] = field(default="reply", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """What a call gave back."""
+
+    call_id: str
+    name: str
+    text: str
+    failed: bool = False
+    image: Image | None = None
+    type: Literal["result"] = field(default="result", repr=False)
+
+
+Message = System | User | Reply | ToolResult

@@ -1,0 +1,55 @@
+"""The `Model` protocol."""
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from sandloop.core.events import Intervention, Notice, Piece, Retraction, Spent
+from sandloop.core.messages import Message, Reply
+from sandloop.core.toolbox import Tool
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """Asks for one reply. A field left at None falls back on the model's settings."""
+
+    messages: Sequence[Message]
+    tools: Sequence[Tool] = ()
+    prefix: Sequence[Piece] = ()  # The reply starts with these; only what follows them is streamed.
+    ruled_out: frozenset[int] = frozenset()  # Tokens that may not come first after the prefix.
+    seed: int | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    """What a model can do, and which parts of a request it honours."""
+
+    tools: bool = True
+    vision: bool = False
+    prefix: bool = False
+    ruled_out: bool = False
+    seed: bool = False
+    priced: bool = False
+    context_tokens: int | None = None
+
+
+ModelEvent = Piece | Retraction | Notice | Intervention | Spent | Reply
+
+
+class Model(Protocol):
+    """A language model. One instance serves any number of conversations at once."""
+
+    @property
+    def abilities(self) -> Abilities: ...
+
+    def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        """Yield pieces as they are written, and last the whole `Reply`. Closing it stops the writing."""
+        ...
+
+
+async def complete(model: Model, request: Request) -> Reply:
+    """The reply alone, for callers that need no stream."""
+    replies = [event async for event in model.stream(request) if isinstance(event, Reply)]
+    return replies[-1]
