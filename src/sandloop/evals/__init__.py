@@ -1,0 +1,1 @@
+"""Data sets, contexts as files, scorers, statistics, the runner and its reports."""

@@ -1,0 +1,201 @@
+"""The rows of a data set: what each must hold, and a store that keeps them out of memory."""
+
+import hashlib
+import json
+import math
+import os
+import pickle
+import re
+import tempfile
+import weakref
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import PurePosixPath
+from typing import Any, overload
+
+from sandloop.core.errors import UsageError
+from sandloop.evals.records import Record, column_name
+
+PROBLEM_COLUMNS = ("problem_statement", "question", "problem", "prompt")
+TRUTH_COLUMNS = ("ground_truth", "answer", "target")
+COLUMNS = ("id", *PROBLEM_COLUMNS, *TRUTH_COLUMNS, "input_files", "context")
+
+_DECIMAL_COMMA = re.compile(r"-?\d[\d. \u00a0\u202f]*,\d+ ?%?")
+_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!)")
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One question."""
+
+    id: str | int
+    problem: str
+    ground_truth: Any  # A text, a list of texts that are all right, or an object for the scorer to read.
+    files: Mapping[str, str] = field(default_factory=dict)  # Already laid out: name to text.
+    context: tuple[str, ...] = ()  # Documents that are yet to be laid out.
+    extra: Mapping[str, Any] = field(default_factory=dict)  # The other columns.
+    where: str = ""
+    cluster: str = ""  # The same for rows that repeat one another.
+    copy: int = 0  # How many rows of its cluster come before it.
+
+    def columns(self) -> dict[str, Any]:
+        """The row as a user's own functions get it."""
+        known = {"id": self.id, "problem_statement": self.problem, "ground_truth": self.ground_truth}
+        context = {"context": "\n\n".join(self.context)} if self.context else {}
+        return {**self.extra, **known, "input_files": dict(self.files), **context}
+
+
+class Rows(Sequence[Row]):
+    """Checked rows. They lie in a temporary file, so that their documents take no memory until they are read."""
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        self.clusters: Counter[str] = Counter()  # The number of rows in each.
+        self.contexts = array("q")  # For each different context, the first row that has it.
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._ends = array("q", [0])
+        ids: set[str] = set()
+        contexts: set[str] = set()
+        unused: dict[str, None] = {}
+        whole = hashlib.sha256()
+        for record in records:
+            if all(map(is_blank, record.fields.values())):
+                continue
+            row = _read_row(record, len(self) + 1)
+            if str(row.id) in ids:
+                first = next(other.where for other in self if str(other.id) == str(row.id))
+                raise UsageError(f"{row.where} has the id {row.id!r}, as {first} has; give each row its own")
+            ids.add(str(row.id))
+            if row.context and (key := digest(row.context)) not in contexts:
+                contexts.add(key)
+                self.contexts.append(len(self))
+            unused.update(dict.fromkeys(row.extra))
+            whole.update(digest([str(row.id), row.cluster, row.extra]).encode())
+            self._file.write(pickle.dumps(replace(row, copy=self.clusters[row.cluster])))
+            self._ends.append(self._file.tell())
+            self.clusters[row.cluster] += 1
+        self.digest = whole.hexdigest()[:16]
+        self.other_columns = list(unused)
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Row]: ...
+    def __getitem__(self, index: int | slice) -> Row | list[Row]:
+        place = range(len(self))[index]
+        if isinstance(place, range):
+            return [self[number] for number in place]
+        start, end = self._ends[place : place + 2]
+        row: Row = pickle.loads(os.pread(self._file.fileno(), end - start, start))
+        return row
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or value in ([], {}) or (isinstance(value, float) and math.isnan(value))
+
+
+class Columns:
+    """A record's fields, to be taken out by name in any spelling. What is left is `rest`."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.rest = dict(record.fields)
+
+    def take(self, *names: str, required: str = "") -> Any:
+        """The value of the first of these columns that the record has; `required` says what it stands for."""
+        for name in names:
+            keys = [key for key in self.rest if _column_name(key) == name]
+            if len(keys) > 1:
+                raise self.wrong(f"has both {keys[0]!r} and {keys[1]!r}; remove or rename one")
+            if keys:
+                value = self.rest.pop(keys[0])
+                if required and (is_blank(value) or (isinstance(value, str) and _SPREADSHEET_ERROR.fullmatch(value))):
+                    raise self.wrong(f"has no {required} in {keys[0]!r}; fill it in, or remove the row")
+                return value
+        if required:
+            found = ", ".join(repr(key[:40]) for key in list(self.record.fields)[:12])
+            raise self.wrong(f"has no {required}: it needs a column named {' or '.join(names)}, and has {found}")
+        return None
+
+    def id(self, default: int) -> str | int:
+        value = self.take("id")
+        return str(default) if is_blank(value) else value if type(value) is int else as_text(value).strip()
+
+    def truth(self, *names: str) -> Any:
+        value = self.take(*names, required="ground truth")
+        if isinstance(value, list):
+            return [as_text(item).strip() for item in value]
+        if isinstance(value, dict):
+            return json.loads(json.dumps(value, default=str))
+        text = as_text(value).strip()
+        if self.record.decimal_commas and _DECIMAL_COMMA.fullmatch(text):
+            raise self.wrong(
+                f"has the ground truth {text}, whose comma may mark decimals, thousands or a list; "
+                "write a number as in 1234.5, and a list with a space after each comma"
+            )
+        return text
+
+    def wrong(self, what: str) -> UsageError:
+        return UsageError(f"{self.record.where} {what}")
+
+
+_column_name = lru_cache(maxsize=1024)(column_name)
+
+
+def as_text(value: Any) -> str:
+    """A cell as text, without the `.0` that tables give to whole numbers, and without halves of characters."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return str(int(value))
+    text = json.dumps(value, default=str) if isinstance(value, bool | list | dict) else str(value)
+    return text.encode(errors="replace").decode()
+
+
+def _read_row(record: Record, number: int) -> Row:
+    columns = Columns(record)
+    problem = columns.take(*PROBLEM_COLUMNS, required="question")
+    if isinstance(problem, list | dict):
+        raise columns.wrong("has a list or an object as its question; write it as one text")
+    content = (as_text(problem).strip(), columns.truth(*TRUTH_COLUMNS), _files(columns), _context(columns))
+    return Row(columns.id(number), *content, columns.rest, record.where, digest(content))
+
+
+def _context(columns: Columns) -> tuple[str, ...]:
+    value = columns.take("context")
+    documents = value if isinstance(value, list) else [value]
+    return tuple(as_text(document) for document in documents if not is_blank(document))
+
+
+def _files(columns: Columns) -> dict[str, str]:
+    value = columns.take("input_files")
+    if is_blank(value):
+        return {}
+    try:
+        named = dict((json.loads(value) if isinstance(value, str) else value).items())
+    except (ValueError, AttributeError, RecursionError):
+        raise columns.wrong(
+            'has input_files that are not names with their texts; write them as in {"notes.txt": "..."}'
+        ) from None
+    files = {}
+    for name, text in named.items():
+        path = PurePosixPath(as_text(name))
+        fit = all(part != ".." and "\0" not in part and len(part.encode()) < 256 for part in path.parts)
+        if path.is_absolute() or not path.parts or not fit:
+            raise columns.wrong(f"has an input file named {name[:80]!r}; use a short name inside the input folder")
+        if text is not None:
+            files[str(path)] = as_text(text)
+    folders = {str(parent) for name in files for parent in PurePosixPath(name).parents}
+    if clash := folders.intersection(files):
+        raise columns.wrong(f"has {min(clash)!r} as both a file and a folder in input_files; rename one")
+    return files

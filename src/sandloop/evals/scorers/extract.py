@@ -1,0 +1,60 @@
+"""Finds the final answer in what a model wrote. A reply and an answer file get the same treatment."""
+
+import re
+
+# What `printf` and `echo -e` make of LaTeX: the backslash and the next letter become one control character.
+_MANGLED = re.compile(r"[\a\b\f\v](?=[a-z])|\t(?=ext|imes|heta|an\b|frac)|\r(?=ight|ho\b)")
+_BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
+_BETWEEN_BOXES = re.compile(
+    r"(?:[\s$]|\\[][()]|\\q?quad)*+(?:,|and|or|\\text\{ ?(?:and|or) ?\})(?:[\s$]|and|or|\\\()*+"
+)
+_LABEL = re.compile(
+    r"^[ \t>*_#]*+(?:(?:the |my )?(?:final |correct )?answer[*_ ]*+(?::|is\b:?)|(?-i:A):)(?:\*\*(?=\s))?"
+    r"|^#### (?=[-$\d])",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def visible(answer: str) -> str:
+    """The answer without the reasoning that some servers leave before it."""
+    _, found, rest = answer.rpartition("</think>")
+    return rest.lstrip() if found else answer
+
+
+def boxed(answer: str) -> str | None:
+    """What the last `\\boxed{}` holds. Boxes that "and" or a comma join to it are listed with it."""
+    text = _MANGLED.sub(lambda found: "\\" + "abtnvfr"[ord(found[0]) - 7], answer)
+    contents: list[str] = []
+    end = 0
+    while box := _BOX.search(text, end):
+        close = _closing_brace(text, box.end())
+        if close is None:
+            break
+        if not _BETWEEN_BOXES.fullmatch(text, end, box.start()):
+            contents = []
+        contents.append(text[box.end() : close].strip())
+        end = close + 1
+    return ", ".join(dict.fromkeys(contents)) or None
+
+
+def _closing_brace(text: str, start: int) -> int | None:
+    depth = 1
+    for mark in re.compile(r"\\.|[{}]").finditer(text, start):
+        depth += {"{": 1, "}": -1}.get(mark[0], 0)
+        if not depth:
+            return mark.start()
+    return None
+
+
+def labelled(answer: str) -> str | None:
+    """What follows the last line that opens with a label such as "Answer:"."""
+    labels = list(_LABEL.finditer(answer))
+    return (answer[labels[-1].end() :].strip() or None) if labels else None
+
+
+def final_answer(answer: str) -> str:
+    """The boxed or labelled part of an answer, or else all of it."""
+    text = visible(answer)
+    found = boxed(text) or labelled(text) or text.strip()
+    words = re.fullmatch(r"\\(?:text|textbf|mathrm)\{([^{}]*)\}", found)
+    return words[1].strip() if words else found

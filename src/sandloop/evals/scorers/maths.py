@@ -1,0 +1,75 @@
+"""Scorers for mathematics. `math-verify` decides, in a process of its own, since an answer can make it run for ever."""
+
+import re
+from pathlib import Path
+
+from sandloop.evals.scorers.extract import boxed, final_answer, labelled, visible
+from sandloop.evals.scorers.pool import Pool, TooSlowError
+from sandloop.evals.scorers.text import exact
+
+CPU_SECONDS = 5  # For one answer. Processor time, so that a busy machine gives the same scores as an idle one.
+TOLERANCE = 0.01  # Of the `number` scorer, as a share of the ground truth.
+
+_TAIL = 4_000  # Characters searched for an answer that is neither boxed nor labelled.
+_INTEGER = re.compile(r"\$(-?(?:\d{1,100}|[1-9]\d{0,2}(?:,\d{3}){1,30}))(?:\.0*)?\$")
+_STATEMENT = re.compile(r"(?s:\$\$.*?\$\$|\\\[.*?\\\])|.+")  # A displayed formula, or one line.
+_DELIMITED = re.compile(r"\A(?:\$\$?|\\[(\[])\s*+(.*?)\n?(?:\$\$?|\\[)\]])\Z", re.DOTALL)
+_FUNCTIONS = r"sqrt|sin|cos|tan|cot|sec|csc|log|ln|exp|pi"
+_COMMAND = re.compile(rf"\\(?:begin|end)\{{\w+\}}|\\[A-Za-z]+|(?<![a-z])(?:{_FUNCTIONS}|inf)\b")
+_WORD = re.compile(r"[^\W\d_]{3}|\b(?:is|or|so|to|of|it|no)\b", re.IGNORECASE)
+_PYTHON = [  # What a program prints, as LaTeX.
+    (re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)[eE]\+?(-?\d+)(?![\w.])"), r"\1 \\times 10^{\2}"),
+    (re.compile(r"(?<=\S) ?(?:\*\* ?|\^(?=-?\d\d|-\d))(-?\d+(?:\.\d+)?|[a-z]\b)"), r"^{\1}"),
+    (re.compile(r"(?<=\S) ?\*\* ?\(([^()]*)\)"), r"^{\1}"),
+    (re.compile(r"(?:(?<![\\a-z])sqrt|√)\(([^()]*)\)|√(\d+)"), r"\\sqrt{\1\2}"),
+    (re.compile(rf"(?<![\\a-z])({_FUNCTIONS})\b"), r"\\\1"),
+    (re.compile(r"\b(?:oo|inf)\b|∞"), r"\\infty "),
+    (re.compile(r"\*I\b"), "i"),
+]
+_SIGNS = str.maketrans({"×": r" \times ", "π": r"\pi ", "°": r"^\circ"})
+_verifier = Pool(Path(__file__).with_name("verifier.py"), "agree", CPU_SECONDS)
+
+
+def math(answer: str, truth: str) -> float:
+    """1 if the final answer equals the ground truth, as a number, an expression, a set or an equation."""
+    return _compare(answer, truth, 0)
+
+
+def number(answer: str, truth: str) -> float:
+    """As `math`, and also 1 for a number within 1% of the ground truth: for measured and rounded quantities."""
+    return _compare(answer, truth, TOLERANCE)
+
+
+def is_formula(text: str) -> bool:
+    """Whether a text is mathematics alone, with no words around it."""
+    return "\n" not in text and not _WORD.search(_COMMAND.sub(" ", text))
+
+
+def _compare(answer: str, truth: str, tolerance: float) -> float:
+    given, wanted = _final(answer), _final(truth, formula=True)
+    if not given.strip("$ "):
+        return 0.0
+    if given == wanted or (not is_formula(wanted) and exact(answer, final_answer(truth))):
+        return 1.0
+    integers = [_INTEGER.fullmatch(text) for text in (given, wanted)]
+    values = [int(found[1].replace(",", "")) for found in integers if found]
+    if len(values) == 2 and not tolerance:
+        return float(values[0] == values[1])
+    try:
+        return float(_verifier.call(given, wanted, tolerance))
+    except TooSlowError:
+        return 0.0
+
+
+def _final(text: str, *, formula: bool = False) -> str:
+    """The part of a text that holds its answer: a formula between dollar signs, or else words to search."""
+    text = visible(text).replace("\\$", "").replace("−", "-").strip()
+    box, label = boxed(text), labelled(text)
+    part = box or (label and _STATEMENT.findall(label)[0]) or text
+    bare = _DELIMITED.sub(r"\1", part.lstrip("*` \n").rstrip("*`. \n")).lstrip("$€£")
+    if "$" in bare or not (box or formula or is_formula(bare)):
+        return f"Answer: {part[:_TAIL]}" if label else part[-_TAIL:]
+    bare = " ".join(bare.translate(_SIGNS).split())
+    for pattern, latex in _PYTHON:
+        bare = pattern.sub(latex, bare)
+    return f"${bare}$"

@@ -1,0 +1,192 @@
+"""Scorers by name, and the one that a data set's ground truths call for."""
+
+import hashlib
+import re
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sandloop.core.errors import UsageError
+from sandloop.evals.rows import Row, as_text
+from sandloop.evals.scorers import choice, maths, paper, text
+from sandloop.evals.scorers.extract import final_answer, visible
+from sandloop.evals.scorers.ifbench.check import ifbench, read_instructions
+from sandloop.evals.scorers.ifbench.english import load_nltk
+from sandloop.evals.scorers.pool import Pool, ScoringError
+from sandloop.evals.scorers.worker import fitting
+
+OWN_CPU_SECONDS = 60  # For one answer, in a function of the user's.
+
+_BOXED = r"Give the final answer in \boxed{}."
+_BRIEF = 'End with a line "Answer: ..." that gives the answer alone, in as few words as possible.'
+_LETTER = 'End with a line "Answer: ..." that gives the letter of your choice.'
+_DATE = re.compile(r"\d+([-/.:])\d+\1\d+|\d\d?:\d\d$")
+_ROUNDED = re.compile(r"\d ?(?:\\times|\\cdot|×|x) ?10\^|\d[eE][-+]?\d")
+
+
+@dataclass(frozen=True, slots=True)
+class Scorer:
+    """A way to score. `score` may block for seconds, may be called from any thread, and raises `ScoringError`."""
+
+    name: str
+    score: Callable[[str, Row], float] | None  # None: a judge model decides.
+    check: Callable[[Row], object] = lambda row: None  # Raises `ValueError` for a ground truth that it cannot use.
+    instruction: Callable[[Row], str] = lambda row: ""  # Tells a model, in either mode, how to state its answer.
+    version: str = ""  # Changes with the user's own code.
+    verdicts: int = 1  # How many a judge gives for each answer.
+    close: Callable[[], None] = lambda: None
+
+    def check_rows(self, rows: Iterable[Row]) -> None:
+        """Refuse, by its line, the first row that could not be scored."""
+        for row in rows:
+            try:
+                self.check(row)
+            except ValueError as error:
+                shown = as_text(row.ground_truth)[:60]
+                raise UsageError(f"{row.where} has the ground truth {shown!r}, but {error}") from None
+
+
+def _truths(row: Row) -> list[str]:
+    return row.ground_truth if isinstance(row.ground_truth, list) else [as_text(row.ground_truth)]
+
+
+def _best(name: str, compare: Callable[[str, str], float], instruction: str = "") -> Scorer:
+    """A scorer that gives the best score over a row's right answers."""
+
+    def check(row: Row) -> None:
+        if isinstance(row.ground_truth, dict):
+            raise ValueError(f"the {name} scorer needs a text, or a list of texts")
+
+    def score(answer: str, row: Row) -> float:
+        return max(compare(answer, truth) for truth in _truths(row))
+
+    return Scorer(name, score, check, lambda row: instruction)
+
+
+def _letters(row: Row) -> set[str]:
+    return choice.read_letters(", ".join(_truths(row)))
+
+
+def _check_instructions(row: Row) -> None:
+    read_instructions(row.ground_truth)
+    load_nltk()  # Now, so that a failed download is known before any run is paid for.
+
+
+def _routed(row: Row) -> Scorer:
+    name = paper.route(row)
+    return SCORERS[name] if name else _OPEN_QUESTION
+
+
+def _score_routed(answer: str, row: Row) -> float:
+    score = _routed(row).score
+    assert score
+    return score(answer, row)
+
+
+_OPEN_QUESTION = _best("paper", paper.open_question)
+SCORERS = {
+    scorer.name: scorer
+    for scorer in (
+        _best("exact", text.exact, _BRIEF),
+        _best("math", maths.math, _BOXED),
+        _best("number", maths.number, _BOXED),
+        Scorer(
+            "choice",
+            lambda answer, row: choice.choice(answer, ", ".join(_truths(row))),
+            _letters,
+            lambda row: _LETTER,
+        ),
+        _best("f1", text.f1, _BRIEF),
+        _best("rouge-l", text.rouge_l),
+        Scorer("ifbench", lambda answer, row: ifbench(visible(answer), row.ground_truth), _check_instructions),
+        Scorer("judge", None),
+        Scorer("paper", _score_routed, lambda row: _routed(row).check(row), lambda row: _routed(row).instruction(row)),
+    )
+}
+
+
+def load_scorer(scorer: str | Callable[..., float]) -> Scorer:
+    """The scorer for a name, for `FILE.py:FUNCTION`, or for a function of the answer and the ground truth."""
+    if callable(scorer):
+        name = getattr(scorer, "__name__", type(scorer).__name__)
+        return _own(name, lambda *pair, **named: _guarded(name, scorer, *pair, **named))
+    if found := SCORERS.get(scorer.strip().lower().replace("_", "-")):
+        return found
+    file, _, function = scorer.rpartition(":")
+    if not file.endswith(".py") or not function:
+        raise UsageError(f"there is no scorer {scorer!r}; use one of {', '.join(SCORERS)}, or FILE.py:FUNCTION")
+    return file_scorer(Path(file).expanduser(), function)
+
+
+def file_scorer(file: Path, function: str) -> Scorer:
+    try:
+        version = hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+    except OSError as error:
+        raise UsageError(f"cannot read the scorer {file}: {error.strerror}") from None
+    pool = Pool(file, function, OWN_CPU_SECONDS)
+    try:
+        pool.call()
+    except ScoringError as error:
+        pool.close()
+        raise UsageError(f"cannot load the scorer: {error}; mend it, or name another with --scorer") from None
+    return _own(f"{file.name}:{function}", pool.call, version=version, close=pool.close)
+
+
+def _guarded(name: str, function: Callable[..., Any], /, *pair: Any, **named: Any) -> Any:
+    try:
+        return function(*pair, **fitting(function, named))
+    except Exception as error:
+        raise ScoringError(f"{name} raised {type(error).__name__}: {error}") from error
+
+
+def _own(name: str, call: Callable[..., Any], **details: Any) -> Scorer:
+    def score(answer: str, row: Row) -> float:
+        columns = row.columns()
+        value = call(answer, columns.pop("ground_truth"), **columns)
+        if isinstance(value, str) or not hasattr(value, "__float__") or not 0 <= value <= 1:
+            raise ScoringError(f"{name} returned {value}, and a score is a number from 0 to 1")
+        return float(value)
+
+    return Scorer(name, score, **details)
+
+
+def pick_scorer(rows: Iterable[Row]) -> tuple[Scorer, str]:
+    """The scorer that the ground truths call for, and the reason."""
+    kinds: Counter[str] = Counter()
+    lengths = []
+    for row in rows:
+        kinds.update(_kinds(row))
+        lengths.append(len(_truths(row)[0].split()))
+    # By most rows, not all: a stray one is then named by its line, and does not quietly change the scorer.
+    most = {kind for kind, count in kinds.items() if count >= 0.8 * len(lengths)}
+    choices = [
+        ("paper", "typed" in most, "the rows have a qa_type"),
+        ("ifbench", "rules" in most, "the ground truths are IFBench instructions"),
+        ("choice", "letters" in most, "the ground truths are option letters"),
+        (
+            "number",
+            "formula" in most and kinds["rounded"] >= len(lengths) / 10,
+            "the ground truths are rounded numbers",
+        ),
+        ("math", "formula" in most, "the ground truths are numbers or formulas"),
+        ("exact", max(lengths, default=0) <= 1, "the ground truths are single words"),
+        ("f1", statistics.median(lengths or [0]) <= 8, "the ground truths are short texts"),
+        ("rouge-l", True, "the ground truths are long texts (--judge MODEL would grade their meaning)"),
+    ]
+    return next((SCORERS[name], reason) for name, fits, reason in choices if fits)
+
+
+def _kinds(row: Row) -> list[str]:
+    whole = ", ".join(_truths(row))
+    truth = final_answer(_truths(row)[0])
+    signs = {
+        "typed": "qa_type" in row.extra,
+        "rules": "instruction_id_list" in whole,
+        "letters": re.fullmatch(r"\(?[A-J]\)?\.?(?: ?, ?\(?[A-J]\)?)*", whole, re.IGNORECASE),
+        "formula": maths.is_formula(truth) and re.search(r"[\d\\+^=]| - ", truth) and not _DATE.match(truth),
+        "rounded": _ROUNDED.search(truth),
+    }
+    return [kind for kind, shown in signs.items() if shown]
