@@ -1,0 +1,53 @@
+"""The paired difference between two evaluations."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from sandloop.core.errors import UsageError
+from sandloop.evals.folder import read_lines, read_settings
+from sandloop.evals.summary import Difference, paired, tally
+
+
+@dataclass(frozen=True, slots=True)
+class Pairing:
+    """Two evaluations in one mode, on the problems that both have scored."""
+
+    a: float
+    b: float
+    difference: Difference  # B less A.
+    unpaired: int  # Problems that only one of them has scored.
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    modes: dict[str, Pairing]
+    changed: list[str]  # The settings that differ.
+
+
+def compare(a: Path, b: Path) -> Comparison:
+    """B less A in each mode that both ran, or across modes if each ran only one.
+
+    Problems are paired by their content, so the order and the ids of the rows do not matter.
+    """
+    settings_a, settings_b = read_settings(a), read_settings(b)
+    if settings_a.get("scorer") != settings_b.get("scorer"):
+        raise UsageError(
+            f"{a} was scored by {settings_a.get('scorer')} and {b} by {settings_b.get('scorer')}, "
+            "so their scores do not compare; evaluate both with one --scorer"
+        )
+    first, second = tally(read_lines(a)), tally(read_lines(b))
+    sides = {mode: (mode, mode) for mode in first if mode in second}
+    if not sides and len(first) == len(second) == 1:
+        sides = {f"{after} less {before}": (before, after) for before, after in zip(first, second, strict=True)}
+    modes = {}
+    for name, (mode_a, mode_b) in sides.items():
+        before, after = first[mode_a].scores(), second[mode_b].scores()
+        if difference := paired(before, after):
+            common = before.keys() & after.keys()
+            means = (fmean(scores[problem] for problem in common) for scores in (before, after))
+            modes[name] = Pairing(next(means), next(means), difference, len(before.keys() ^ after.keys()))
+    if not modes:
+        raise UsageError(f"{a} and {b} have no scored problem in common; evaluate both on the same data")
+    changed = [name for name in {**settings_a, **settings_b} if settings_a.get(name) != settings_b.get(name)]
+    return Comparison(modes, changed)

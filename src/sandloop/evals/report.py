@@ -1,0 +1,86 @@
+"""Writes `report.html`: one page, with no script and nothing to fetch."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jinja2
+
+from sandloop.evals import wording
+from sandloop.evals.folder import REPORT, read_lines, replacing
+from sandloop.evals.rows import Row, as_text
+from sandloop.evals.summary import ModeTally, Summary
+
+MOST_DISAGREEMENTS = 300
+_MOST_RUNS = 16  # Linked, for each problem and mode.
+_MOST_FAILURES = 20
+_EXCERPT = 400  # Characters.
+
+
+@dataclass(slots=True)
+class _Disagreement:
+    scores: dict[str, float]
+    id: str = ""
+    problem: str = ""
+    truth: str = ""
+    answers: dict[str, tuple[float, str]] = field(default_factory=dict)  # By mode: the one that is nearest the mean.
+    runs: dict[str, list[tuple[str, float]]] = field(default_factory=lambda: {"sandbox": [], "plain": []})
+
+
+def write_report(summary: Summary, tallies: Mapping[str, ModeTally], rows: Iterable[Row]) -> None:
+    shown = _widest_gaps(tallies) if summary.difference else {}
+    for row in rows:
+        if (entry := shown.get(row.cluster)) and not row.copy:
+            entry.id, entry.problem, entry.truth = str(row.id), _excerpt(row.problem), _excerpt(row.ground_truth)
+    failures: Counter[str] = Counter()
+    examples: dict[str, str] = {}
+    for line in read_lines(summary.folder):
+        if line.score is None:
+            message = _excerpt(line.error)
+            if message in examples or len(examples) < _MOST_FAILURES:
+                failures[message] += 1
+                examples.setdefault(message, line.run)
+        elif (entry := shown.get(line.problem)) and len(entry.runs[line.mode]) < _MOST_RUNS:
+            entry.runs[line.mode].append((line.run, line.score))
+            candidate = abs(line.score - entry.scores[line.mode]), _excerpt(line.answer)
+            entry.answers[line.mode] = min(candidate, entry.answers.get(line.mode, candidate))
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("sandloop.evals", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = pages.get_template("report.html.jinja").render(
+        summary=summary,
+        wording=wording,
+        reach=_reach(summary),
+        disagreements=list(shown.values()),
+        failures=[(message, count, examples[message]) for message, count in failures.most_common()],
+    )
+    with replacing(summary.folder / REPORT) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _widest_gaps(tallies: Mapping[str, ModeTally]) -> dict[str, _Disagreement]:
+    sandbox, plain = tallies["sandbox"].scores(), tallies["plain"].scores()
+    gaps = ((sandbox[name] - plain[name], name) for name in sandbox if plain.get(name, sandbox[name]) != sandbox[name])
+    widest = heapq.nlargest(MOST_DISAGREEMENTS, gaps, key=lambda pair: (abs(pair[0]), pair[1]))
+    return {
+        name: _Disagreement({"sandbox": sandbox[name], "plain": plain[name]})
+        for _, name in sorted(widest, reverse=True)
+    }
+
+
+def _reach(summary: Summary) -> float:
+    """How far the axis of the difference goes to each side of zero."""
+    widest = max(map(abs, summary.difference.ci)) if summary.difference else 1
+    return next((reach for reach in (0.02, 0.04, 0.1, 0.2, 0.4, 0.6) if widest < reach), 1)
+
+
+def _excerpt(value: Any) -> str:
+    """Both ends of a long text, since an answer comes last."""
+    text = as_text(value)
+    return text if len(text) <= _EXCERPT else f"{text[: _EXCERPT // 2]} […] {text[-_EXCERPT // 2 :]}"
