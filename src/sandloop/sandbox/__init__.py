@@ -1,0 +1,6 @@
+"""Disposable Linux computers: bubblewrap or a container, behind one shell, one gate and one set of limits."""
+
+from sandloop.sandbox.opening import open_sandbox
+from sandloop.sandbox.plan import check_settings, input_files
+
+__all__ = ["check_settings", "input_files", "open_sandbox"]

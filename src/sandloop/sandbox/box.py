@@ -1,0 +1,179 @@
+"""A sandbox as its callers see it, the same on every kind of machine."""
+
+import asyncio
+import errno
+import os
+import posixpath
+import signal
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from pathlib import Path
+
+from sandloop.core.events import Notice
+from sandloop.core.sandbox import Completed, Executed, Snapshot
+from sandloop.sandbox import tree
+from sandloop.sandbox.machine import Machine, finish
+from sandloop.sandbox.patch import apply_input_patch, input_patch
+from sandloop.sandbox.pipes import Sink, Transcript
+from sandloop.sandbox.shell import TIMED_OUT, Shell
+from sandloop.sandbox.snapshot import snapshot
+from sandloop.sandbox.supervisor import PATIENCE, quote
+
+EXEC_LIMIT = 2**27  # Bytes of each stream of `exec`; a program that writes more is killed.
+READ_LIMIT = 2**30
+
+_ERRORS = {os.strerror(code): code for code in errno.errorcode}
+_REGULAR_ONLY = """
+export LC_ALL=C
+[[ -d $path ]] && echo ': Is a directory' >&2 && exit 1
+[[ -e $path && ! -f $path ]] && echo ': Not a regular file' >&2 && exit 1
+"""
+
+
+class Box:
+    """Implements `Workspace`."""
+
+    def __init__(self, machine: Machine, state: bytes = b"") -> None:
+        self._machine = machine
+        self._plan = machine.plan
+        self._shell = Shell(machine, state)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._machine.fingerprint
+
+    async def run(
+        self, command: str, *, timeout: float | None = None, on_output: Callable[[str], None] | None = None
+    ) -> Completed:
+        transcript = Transcript(on_output)
+        with self._metered():
+            status, timed_out = await self._shell.run(command, self._seconds(timeout), transcript)
+        status, notes = await self._verdict(status)
+        for note in notes:
+            transcript.note(note)
+        return Completed(transcript.text(), status, timed_out)
+
+    async def exec(
+        self,
+        argv: Sequence[str],
+        *,
+        stdin: bytes = b"",
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> Executed:
+        variables = [f"{name}={value}" for name, value in (env or {}).items()]
+        words = ["env", "--", *variables, *argv] if variables else argv
+        script = f"cd -- {quote(self._absolute(cwd or '.'))} || exit 126\nexec -- {' '.join(map(quote, words))}"
+        done = await self._execute(script, stdin, self._seconds(timeout), EXEC_LIMIT)
+        status, notes = await self._verdict(done.exit_code)
+        stderr = done.stderr + "".join(f"[sandbox: {note}]\n" for note in notes).encode()
+        return Executed(done.stdout, stderr, status, done.timed_out)
+
+    async def read(self, path: str, *, limit: int | None = None) -> bytes:
+        count = READ_LIMIT + 1 if limit is None else min(limit, READ_LIMIT + 1)
+        data = await self._access(path, f'exec head -c {count} <"$path"')
+        if len(data) > READ_LIMIT:
+            raise OSError(errno.EFBIG, "File too large to read at once", path)
+        return data
+
+    async def write(self, path: str, data: bytes) -> None:
+        if len(data) + self._machine.meter.disk_used > self._plan.allowance.disk:
+            raise OSError(errno.ENOSPC, self._plan.allowance.explain("disk"), path)
+        script = '[[ -e ${path%/*}/ ]] || mkdir -p -- "${path%/*}" || exit\nexec cat >"$path"'
+        await self._access(path, script, data)
+        await self._machine.meter.settle(failed=False)
+
+    @asynccontextmanager
+    async def fork(self) -> AsyncIterator["Box"]:
+        async with self._machine.fork() as twin:
+            yield Box(twin, self._shell.state)
+
+    def snapshot(self) -> AbstractAsyncContextManager[Snapshot]:
+        return snapshot(self._machine)
+
+    async def export(self, folder: str, destination: Path) -> list[str]:
+        entries = self._machine.entries(posixpath.normpath(self._absolute(folder)))
+        copied, left = await asyncio.to_thread(tree.export, entries, destination, self._plan.allowance.disk)
+        if left:
+            text = f"Not copied out, being over --disk in all or impossible to store: {listing(left)}"
+            self._plan.on_event(Notice(text, "warning"))
+        return copied
+
+    async def input_patch(self) -> bytes:
+        return await input_patch(self._machine)
+
+    async def apply_input_patch(self, patch: bytes) -> None:
+        await apply_input_patch(self._machine, patch)
+
+    def _absolute(self, path: str) -> str:
+        return posixpath.join(self._plan.folders.working_dir, path)
+
+    def _seconds(self, timeout: float | None) -> float:
+        return self._plan.settings.timeout if timeout is None else timeout
+
+    @contextmanager
+    def _metered(self) -> Iterator[None]:
+        self._machine.meter.commands += 1
+        try:
+            yield
+        finally:
+            self._machine.meter.commands -= 1
+
+    async def _verdict(self, status: int) -> tuple[int, list[str]]:
+        """The status to report, and what the model should know of limits and refusals."""
+        meter = self._machine.meter
+        if status == 128 + signal.SIGXFSZ:
+            meter.breach("disk")
+        breaches = await meter.breaches(failed=status != 0)
+        if meter.full and "disk" in breaches:
+            status = status or 1
+        elif meter.full:
+            breaches.append("disk")
+        return status, [*map(meter.allowance.explain, breaches), *self._machine.gate.refusals()]
+
+    async def _access(self, path: str, script: str, data: bytes = b"") -> bytes:
+        """Run a script on a file from inside, where a link can lead nowhere else."""
+        if "\0" in path:
+            raise OSError(errno.EINVAL, "A path cannot hold a NUL character", path)
+        script = f"path={quote(self._absolute(path))}{_REGULAR_ONLY}{script}"
+        done = await self._execute(script, data, PATIENCE, READ_LIMIT + 1)
+        if done.exit_code:
+            reason = done.stderr.decode(errors="replace").strip().rpartition(": ")[2] or "Input/output error"
+            raise OSError(errno.ETIMEDOUT if done.timed_out else _ERRORS.get(reason, errno.EINVAL), reason, path)
+        return done.stdout
+
+    async def _execute(self, script: str, stdin: bytes, timeout: float, limit: int) -> Executed:
+        supervisor = self._machine.supervisor
+        tag, stdout, stderr = supervisor.tag(), bytearray(), bytearray()
+
+        def into(buffer: bytearray) -> Sink:
+            def keep(data: bytes) -> None:
+                if len(buffer) + len(data) > limit:
+                    supervisor.send(f"stop {tag}")
+                buffer.extend(data[: limit - len(buffer)])
+
+            return keep
+
+        async def stop() -> None:
+            for _ in range(50):  # It may not have started yet.
+                await supervisor.ask(f"stop {tag}; report {{tag}} stopped")
+                if (await asyncio.wait([running], timeout=0.2))[0]:
+                    return
+            running.cancel()
+
+        script = f"ulimit -Sx {tag}; {self._plan.confinement}\n{script}"
+        running = asyncio.ensure_future(self._machine.execute(script, stdin, into(stdout), into(stderr)))
+        with self._metered():
+            try:
+                await asyncio.wait([running], timeout=timeout)
+            finally:
+                if timed_out := not running.done():
+                    await finish(asyncio.ensure_future(stop()))
+        return Executed(bytes(stdout), bytes(stderr), TIMED_OUT if timed_out else running.result(), timed_out)
+
+
+def listing(names: Sequence[str], shown: int = 5) -> str:
+    """The first few names, for a notice."""
+    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(os.fsencode(name).decode(errors="replace") for name in names[:shown]) + rest

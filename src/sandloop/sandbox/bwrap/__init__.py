@@ -1,0 +1,1 @@
+"""Sandboxes made of namespaces and overlays, with no daemon, root or image."""

@@ -1,0 +1,140 @@
+"""A small process that does for sandloop what a large, threaded one cannot: change user, and enter namespaces.
+
+It is run as a script, once for each sandloop process, and forks for each request. Every sandbox is its child and
+dies with it, as it dies with sandloop. It imports little, since that delays the first start and every fork.
+"""
+
+import _signal as signals  # type: ignore[import-not-found]
+import _socket as sockets
+import ctypes
+import fcntl
+import marshal
+import os
+import select
+import struct
+import sys
+
+MESSAGE_LIMIT = 2**17
+FD_LIMIT = 64
+_NEW_MOUNTS, _NEW_USER = 0x20000, 0x10000000
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_HERE, _EMPTY_PATH, _RECURSIVE = -100, 0x1000, 0x8000
+_READ_ONLY, _ID_MAPPED = 0x1, 0x100000
+_PRIVATE_TREE = 0x44000
+_GET_OWNING_USER_NAMESPACE = 0xB701
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _call(*arguments: int | bytes) -> int:
+    return _checked(_libc.syscall(*(ctypes.c_long(item) if isinstance(item, int) else item for item in arguments)))
+
+
+def _bind(source: str, target: str, attributes: int = 0, namespace: int = 0) -> None:
+    tree = _call(_OPEN_TREE, _HERE, os.fsencode(source), 1 | os.O_CLOEXEC | _RECURSIVE)
+    if attributes:
+        _call(_MOUNT_SETATTR, tree, b"", _EMPTY_PATH | _RECURSIVE, struct.pack("4Q", attributes, 0, 0, namespace), 32)
+    _call(_MOVE_MOUNT, tree, b"", _HERE, os.fsencode(target), 4)
+
+
+def _mapping(owner: os.stat_result, user: int) -> int:
+    """A user namespace in which a file's owner becomes `user`."""
+    ready, tell = os.pipe()
+    if not (child := os.fork()):
+        _libc.unshare(_NEW_USER)
+        os.close(tell)
+        select.select([], [], [], 60)
+        os._exit(0)
+    os.close(tell)
+    os.read(ready, 1)
+    try:
+        for name, number in (("uid_map", owner.st_uid), ("gid_map", owner.st_gid)):
+            os.write(os.open(f"/proc/{child}/{name}", os.O_WRONLY), b"%d %d 1" % (number, user))
+        return os.open(f"/proc/{child}/ns/user", os.O_RDONLY)
+    finally:
+        os.kill(child, signals.SIGKILL)
+        os.waitpid(child, 0)
+
+
+def start(fds: list[int], argv: list[str], user: int | None, loans: list[tuple[str, str]]) -> list[int]:
+    """Become a program, with `fds` as its descriptors 0, 1, 2 and so on.
+
+    Root becomes `user` first. Each loan shows one of root's files at a second path, as if it were that user's.
+    """
+    if user is not None:
+        if loans:
+            _checked(_libc.unshare(_NEW_MOUNTS))
+            _checked(_libc.mount(None, b"/", None, ctypes.c_ulong(_PRIVATE_TREE), None))
+        for source, target in loans:
+            _bind(source, target, _READ_ONLY | _ID_MAPPED, _mapping(os.stat(source), user))
+        os.setgroups([])
+        os.setgid(user)
+        os.setuid(user)
+    for number, fd in enumerate([fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 2 * FD_LIMIT) for fd in fds]):
+        os.dup2(fd, number)
+    os.execve(argv[0], argv, {})
+
+
+def furnish(fds: list[int], ports: list[int], mounts: list[tuple[str, bool]]) -> list[int]:
+    """Before any command runs in a sandbox, pin paths with mounts, and make sockets that listen on its loopback.
+
+    `fds` holds the /proc folder of its first process. A mount is a path, and whether it is to be read-only.
+    """
+    network, files = (os.open(f"ns/{name}", os.O_RDONLY, dir_fd=fds[0]) for name in ("net", "mnt"))
+    _checked(_libc.setns(fcntl.ioctl(network, _GET_OWNING_USER_NAMESPACE), 0))
+    _checked(_libc.setns(network, 0))
+    if mounts:
+        _checked(_libc.setns(files, 0))
+    for path, read_only in mounts:
+        if os.path.realpath(path) != path:
+            raise OSError(f"{path} leads through a link")
+        _bind(path, path, _READ_ONLY if read_only else 0)
+    listeners = [sockets.socket() for _ in ports]
+    for listener, port in zip(listeners, ports, strict=True):
+        listener.bind(("127.0.0.1", port))
+        listener.listen(128)
+    return [listener.detach() for listener in listeners]
+
+
+def _carry_out(message: bytes, reply: int, fds: list[int]) -> None:
+    """In the fork. The reply is an error's text, or descriptors, or after `start` just the end of the stream."""
+    answer = sockets.socket(fileno=fcntl.fcntl(reply, fcntl.F_DUPFD_CLOEXEC, 2 * FD_LIMIT))
+    signals.signal(signals.SIGCHLD, signals.SIG_DFL)
+    try:
+        name, arguments = marshal.loads(message)
+        made = (start if name == "start" else furnish)(fds, *arguments)
+        answer.sendmsg([b"\0"], [(sockets.SOL_SOCKET, sockets.SCM_RIGHTS, struct.pack(f"{len(made)}i", *made))])
+    except Exception as error:
+        answer.send(ascii(str(error))[1:-1].encode())
+
+
+def main() -> None:
+    requests, parent = sockets.socket(fileno=0), os.pidfd_open(int(sys.argv[1]))
+    for number in signals.valid_signals() - {signals.SIGKILL, signals.SIGSTOP}:
+        signals.signal(number, signals.SIG_IGN if number == signals.SIGCHLD else signals.SIG_DFL)
+    signals.pthread_sigmask(signals.SIG_SETMASK, [])
+    while parent not in select.select([requests, parent], [], [])[0]:
+        message, extras, _, _ = requests.recvmsg(MESSAGE_LIMIT, 4 * FD_LIMIT, sockets.MSG_CMSG_CLOEXEC)
+        if not message:
+            return
+        fds = list(memoryview(extras[0][2]).cast("i"))
+        try:
+            if not os.fork():
+                try:
+                    _carry_out(message, fds[0], fds[1:])
+                finally:
+                    os._exit(0)
+        except OSError as error:
+            os.write(fds[0], str(error).encode())
+        for fd in fds:
+            os.close(fd)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""Requests to the helper process (`helper.py`)."""
+
+import asyncio
+import atexit
+import marshal
+import os
+import resource
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from sandloop.core.errors import SandboxError
+from sandloop.sandbox.cache import STAND_IN, is_root
+
+
+class _Helper:
+    def __init__(self) -> None:
+        self.owner = os.getpid()
+        self.requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("helper.py")), str(self.owner)]
+            self.process = subprocess.Popen(
+                command, stdin=theirs, stdout=subprocess.DEVNULL, cwd="/", umask=0o022, start_new_session=True
+            )
+        atexit.register(self.close)
+        # The usual soft limit of 1,024 open files would be used up by 150 sandboxes.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))
+
+    def close(self) -> None:
+        self.requests.close()
+        if self.owner == os.getpid():
+            self.process.kill()
+            self.process.wait()
+
+
+_helper: _Helper | None = None
+_lock = threading.Lock()
+
+
+def warm_up() -> socket.socket:
+    """The line to this process's helper, which is started if there is none."""
+    global _helper
+    with _lock:
+        if _helper is None or _helper.owner != os.getpid() or _helper.process.poll() is not None:
+            _helper = _Helper()
+        return _helper.requests
+
+
+async def readable(fd: int) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(fd, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(fd)
+
+
+async def _request(name: str, fds: Sequence[int], *arguments: object) -> list[int]:
+    message = marshal.dumps((name, arguments))  # type: ignore[arg-type]
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with ours:
+        with theirs:
+            rights = b"".join(fd.to_bytes(4, sys.byteorder) for fd in (theirs.fileno(), *fds))
+            while True:
+                with suppress(BlockingIOError):
+                    warm_up().sendmsg([message], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)], socket.MSG_DONTWAIT)
+                    break
+                await asyncio.sleep(0.01)
+        await readable(ours.fileno())
+        answer, made, _, _ = socket.recv_fds(ours, 4096, 253)
+    for fd in made:
+        os.set_inheritable(fd, False)
+    if answer != b"\0" and (answer or name != "start"):
+        raise SandboxError(answer.decode() or "sandloop's helper process was killed; try again")
+    return made
+
+
+async def start(argv: Sequence[str], fds: Sequence[int], loans: Sequence[tuple[str, str]] = ()) -> None:
+    """Start a program as the sandboxes' user. It dies with this process if it asks to die with its parent."""
+    await _request("start", fds, list(argv), STAND_IN if is_root() else None, list(loans))
+
+
+async def furnish(process: int, ports: Sequence[int], mounts: Sequence[tuple[str, bool]]) -> list[socket.socket]:
+    return [socket.socket(fileno=fd) for fd in await _request("furnish", [process], list(ports), list(mounts))]

@@ -1,0 +1,201 @@
+"""One bubblewrap sandbox."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+from collections.abc import AsyncIterator, Generator, Sequence
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from sandloop.core.errors import SandboxError
+from sandloop.sandbox import kit, seccomp, tree
+from sandloop.sandbox.bwrap import launcher, program
+from sandloop.sandbox.bwrap.host import Stack
+from sandloop.sandbox.bwrap.mounts import Layout
+from sandloop.sandbox.bwrap.watchdog import Watch
+from sandloop.sandbox.cache import Scratch, hand_over, make_folder
+from sandloop.sandbox.inputs import Input
+from sandloop.sandbox.limits import RESERVE
+from sandloop.sandbox.machine import Machine, finish
+from sandloop.sandbox.network.registries import addresses
+from sandloop.sandbox.pipes import Sink, Tap, Transcript
+from sandloop.sandbox.plan import Plan
+from sandloop.sandbox.supervisor import quote
+
+_PIPES = "/run/sandloop/pipes"
+_ISOLATION = """
+    --unshare-all --unshare-user --disable-userns --uid 0 --gid 0 --cap-drop ALL --hostname sandbox
+    --as-pid-1 --new-session --die-with-parent --clearenv --seccomp 3 --info-fd 4
+"""
+
+
+class Bubble(Machine):
+    """Namespaces around overlays, whose upper layers lie in a folder of the host."""
+
+    meter: Watch
+
+    def __init__(self, stack: Stack, plan: Plan, lent: Sequence[Input]) -> None:
+        self._scratch = Scratch("bwrap")
+        super().__init__(plan, stack.fingerprint)
+        self.gate.image_registries.update(addresses(stack.sources))
+        self._stack, self._lent = stack, lent
+        self._layout = Layout(self._scratch.path, stack, plan, lent)
+        self._pipes = self._scratch.path / "pipes"
+        self._held = ExitStack()
+        self._process: int | None = None  # A pidfd.
+
+    @classmethod
+    @asynccontextmanager
+    async def started(
+        cls, stack: Stack, plan: Plan, lent: Sequence[Input], original: "Bubble | None" = None
+    ) -> AsyncIterator["Bubble"]:
+        """`lent` are the inputs to mount and not to copy."""
+        bubble = cls(stack, plan, lent)
+        try:
+            # A start that was cut short could leave a process or a thread at work in the folder.
+            await finish(asyncio.ensure_future(bubble._start(original)))
+            yield bubble
+        finally:
+            await finish(asyncio.ensure_future(bubble._close()))
+
+    def fork(self) -> AbstractAsyncContextManager[Machine]:
+        return self.started(self._stack, self.plan, self._lent, self)
+
+    async def save(self, layer: Path) -> None:
+        """End the sandbox, and move what it wrote into a layer."""
+        await self._stop()
+        for part in self._layout.upper.iterdir():
+            part.rename(layer / part.name)
+
+    async def execute(self, script: str, stdin: bytes | IO[bytes], stdout: Sink, stderr: Sink) -> int:
+        tag, source = self.supervisor.tag(), "/dev/null"
+        feed = self._pipes / f"in{tag}"
+        if stdin:
+            source = f"{_PIPES}/{feed.name}"
+            await asyncio.to_thread(_spool, stdin, feed)
+        (out_path, out), (err_path, err) = await self.outlet(), await self.outlet()
+        out.sink, err.sink = stdout, stderr
+        # The outer shell holds the pipes too, so they end early only if it is killed and cannot report.
+        self.supervisor.send(
+            f"{{ (eval {quote(script)}) <{source} >&5 2>&6 3>&- 4>&- 5>&- 6>&- 9>&-; report {tag} $?; }}"
+            f" 5>{out_path} 6>{err_path} &"
+        )
+        coming = self.supervisor.expect(tag)
+        try:
+            await asyncio.wait([coming, out.ended], return_when=asyncio.FIRST_COMPLETED)
+            for tap in (self.supervisor.reports, out, err):
+                tap.drain()
+            return coming.result().number(0) if coming.done() else 128 + signal.SIGKILL
+        finally:
+            coming.cancel()
+            out.sink = err.sink = None
+            feed.unlink(missing_ok=True)
+
+    async def outlet(self) -> tuple[str, Tap]:
+        if self.supervisor.reports.ended.done():
+            raise SandboxError(self.supervisor.failure)
+        path = self._pipes / str(self.supervisor.tag())
+        os.mkfifo(path, 0o600)
+        hand_over(path)
+        tap = self.tap(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+        tap.ended.add_done_callback(lambda _: path.unlink(missing_ok=True))
+        return f"{_PIPES}/{path.name}", tap
+
+    def entries(self, folder: str) -> Generator[tree.Entry, None, None]:
+        if self._process is None:
+            raise SandboxError(self.supervisor.failure)
+        return tree.walk(self._root, folder)
+
+    async def unpack(self, archive: IO[bytes]) -> None:
+        said = Transcript()
+        if await self.execute("exec tar -xpf - --no-same-owner -C /", archive, said.add, said.add):
+            raise SandboxError(f"files could not be put into the sandbox: {said.text().strip()}")
+
+    async def _start(self, original: "Bubble | None") -> None:
+        layout, allowance = self._layout, self.plan.allowance
+        if original:
+            free = original.meter.free
+            await original._copy_to(make_folder(layout.upper))
+        else:
+            free = await asyncio.to_thread(layout.furnish) if self.plan.inputs else layout.furnish()
+        layout.mount()
+        mounts = [*layout.arguments, "--proc", "/proc", "--dev", "/dev"]
+        mounts += ["--size", str(allowance.memory // 2), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
+        mounts += ["--ro-bind", str(await kit.kit_folder()), kit.KIT]
+        mounts += ["--ro-bind", str(make_folder(self._pipes)), _PIPES]
+        limits = f"ulimit -c 0 -u {allowance.processes + RESERVE}; ulimit -f {allowance.disk // 1024}\n"
+        pid = await self._launch(mounts, limits + kit.preamble(self.plan))
+        self._process = self._hold(os.pidfd_open(pid))
+        process = self._hold(os.open(f"/proc/{pid}", os.O_RDONLY))
+        self._root = self._hold(os.open("root", os.O_RDONLY, dir_fd=process))
+        pins = [(path, False) for path in self.plan.pinned] + [(path, True) for path in self.plan.protected]
+        for listener in await launcher.furnish(process, self.gate.ports, pins):
+            self.gate.listen(listener)
+        if pins:
+            self.supervisor.send('cd "$PWD"')  # Or relative paths would lead under the new mounts.
+        self.meter = Watch(allowance, self._root, str(layout.upper), free, self._end_overrun)
+        self.meter.disk_used = original.meter.disk_used if original else 0
+        self.meter.start()
+        self._held.callback(self.meter.stop)
+
+    async def _launch(self, mounts: list[str], preamble: str) -> int:
+        """Start the supervisor, and give its process id."""
+        argv = [program.find(), *_ISOLATION.split(), *mounts, "--setenv", "PATH", kit.SYSTEM_PATH]
+        argv += ["bash", "--norc", "--noprofile"]
+        (rules, rules_end), (info, info_end) = os.pipe(), os.pipe()
+        with open(info, "rb", buffering=0) as information:
+            with open(rules, "rb"), open(info_end, "wb"):
+                with open(rules_end, "wb") as file:
+                    file.write(seccomp.program())
+                await launcher.start(argv, [*self.supervisor.streams, rules, info_end], self._layout.loans)
+            try:
+                await self.supervisor.connect(preamble)
+            except SandboxError as error:
+                raise program.unavailable(str(error)) from None
+            return int(json.loads(information.read(4096))["child-pid"])
+
+    async def _copy_to(self, upper: Path) -> None:
+        if self._process is None:
+            raise SandboxError(self.supervisor.failure)
+        mounts = ("--ro-bind", str(self._layout.upper), "/from", "--bind", str(upper), "/to")
+        said = await program.chore("cp -a --reflink=auto /from/. /to; echo finished", *mounts)
+        # Background processes may delete files while they are copied.
+        if [line for line in said.splitlines() if "No such file" not in line] != ["finished"]:
+            raise SandboxError(f"the sandbox could not be copied: {said.removesuffix('finished')[:500].strip()}")
+
+    def _hold(self, fd: int) -> int:
+        self._held.callback(os.close, fd)
+        return fd
+
+    def _end_overrun(self) -> None:
+        self.supervisor.failure = "the sandbox was ended for writing far past its disk limit; raise --disk"
+        self._kill()
+
+    def _kill(self) -> None:
+        if self._process is not None:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self._process, signal.SIGKILL)
+
+    async def _stop(self) -> None:
+        self._kill()
+        await self.disconnect()
+        if self._process is not None:
+            await launcher.readable(self._process)
+            self._process = None
+        await asyncio.to_thread(self._held.close)
+
+    async def _close(self) -> None:
+        await self._stop()
+        await self._scratch.discard()
+
+
+def _spool(data: bytes | IO[bytes], path: Path) -> None:
+    with path.open("wb") as file:
+        if isinstance(data, bytes):
+            file.write(data)
+        else:
+            shutil.copyfileobj(data, file)
+    hand_over(path)

@@ -1,0 +1,1 @@
+"""Sandboxes on Docker or Podman, for machines where bubblewrap cannot run."""

@@ -1,0 +1,121 @@
+"""The user's files: which of them a sandbox gets to see."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from sandloop.core.errors import UsageError
+from sandloop.sandbox.tree import Entry
+
+# Huge, and written by tools. Not looking for secrets in them is what lets a large repository start at once.
+_UNSEARCHED = frozenset({"node_modules", ".git", "site-packages"})
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file or folder that the user named."""
+
+    name: str
+    path: Path  # With links resolved.
+    exclude: Sequence[str]
+
+    @cached_property
+    def hidden(self) -> list[str]:
+        """What is left out, relative to this input."""
+        found = self._scan(self.path, "", everywhere=bool(self.exclude)) if self.path.is_dir() else ()
+        return [name for name, _, hidden in found if hidden]
+
+    def entries(self) -> Iterator[Entry]:
+        """This input and all that the sandbox sees in it, parents first, named from the input folder."""
+        yield Entry.of(self.name, self.path)
+        if self.path.is_dir():
+            for name, item, hidden in self._scan(self.path, "", everywhere=True):
+                if not hidden and (item.is_symlink() or os.access(item.path, os.R_OK)):
+                    yield Entry.of(f"{self.name}/{name}", Path(item.path))
+
+    def locate(self, name: str) -> Path:
+        """Where an entry's original lies."""
+        return self.path / name.partition("/")[2]
+
+    def hides(self, name: str) -> bool:
+        """Whether a path relative to this input is left out, by itself or with a folder above it."""
+        return any(name == hidden or name.startswith(hidden + "/") for hidden in self.hidden)
+
+    def _scan(
+        self, folder: Path | str, prefix: str, *, everywhere: bool, searched: bool = True
+    ) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
+        try:
+            items = sorted(os.scandir(folder), key=lambda item: item.name)
+        except (PermissionError, FileNotFoundError):
+            return
+        for item in items:
+            name, is_folder = prefix + item.name, item.is_dir(follow_symlinks=False)
+            private = searched and (_is_run(item.path) if is_folder else item.name.startswith(".env"))
+            hidden = private or self._excluded(name)
+            yield name, item, hidden
+            search = searched and item.name not in _UNSEARCHED
+            if is_folder and not hidden and (search or everywhere):
+                yield from self._scan(item.path, name + "/", everywhere=everywhere, searched=search)
+
+    def _excluded(self, name: str) -> bool:
+        """A pattern may match a path's end, from any folder down, or with a leading slash only from the top."""
+        for pattern in self.exclude:
+            glob = pattern.removeprefix("./").removeprefix("**/").rstrip("/")
+            if glob.startswith("/"):
+                if fnmatchcase(f"/{name}", glob):
+                    return True
+            elif fnmatchcase(name, glob) or fnmatchcase(f"/{self.name}/{name}", f"*/{glob}"):
+                return True
+        return False
+
+
+def _is_run(folder: str) -> bool:
+    """Whether sandloop wrote this folder: a run, or an evaluation or training with its runs and ground truths."""
+    if _has_events(folder):
+        return True
+    if not any(os.path.isfile(f"{folder}/{name}") for name in ("results.jsonl", "metrics.jsonl")):
+        return False
+    return any(_has_events(str(events.parent)) for events in Path(folder, "runs").rglob("events.jsonl"))
+
+
+def _has_events(folder: str) -> bool:
+    path = f"{folder}/events.jsonl"
+    if not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            first = json.loads(file.readline(2**24))
+    except (OSError, ValueError, RecursionError):
+        return False
+    return isinstance(first, dict) and first.get("type") == "started"
+
+
+def find_inputs(paths: Sequence[Path], exclude: Sequence[str]) -> tuple[Input, ...]:
+    """Check what `--input` names."""
+    inputs: dict[str, Input] = {}
+    for given in paths:
+        path = Path(os.path.abspath(os.path.expanduser(given)))
+        try:
+            mode = path.stat().st_mode
+        except FileNotFoundError:
+            raise UsageError(f"the input {given} does not exist; check the path") from None
+        except (OSError, ValueError) as error:
+            raise UsageError(f"the input {given} cannot be read ({error}); check the path") from None
+        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)) or not path.name:
+            raise UsageError(f"the input {given} is not a regular file or a named folder; save it to one first")
+        if not os.access(path, os.R_OK | (os.X_OK if stat.S_ISDIR(mode) else 0)):
+            raise UsageError(f"the input {given} cannot be read; check its permissions")
+        found = Input(path.name, path.resolve(), exclude)
+        if (other := inputs.setdefault(path.name, found)).path != found.path:
+            raise UsageError(f"two inputs are named {path.name}, {other.path} and {given}; rename one")
+    return tuple(inputs.values())
+
+
+def writable(entry: Entry) -> Entry:
+    """An entry as it is copied in: the copy is the model's to change, even if the original is read-only."""
+    return replace(entry, mode=entry.mode & 0o777 | (0o700 if entry.kind == "folder" else 0o600))

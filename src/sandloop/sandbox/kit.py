@@ -1,0 +1,83 @@
+"""What every sandbox gets, whatever it starts from: its variables, and a few files that make installs work."""
+
+import asyncio
+from importlib.resources import files
+from pathlib import Path
+
+from sandloop.sandbox import cache
+from sandloop.sandbox.network.gate import PORT
+from sandloop.sandbox.network.registries import Registries
+from sandloop.sandbox.plan import Plan
+from sandloop.sandbox.supervisor import exports, quote
+
+KIT = "/run/sandloop/kit"
+VENV = "/opt/venv"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+_VARIABLES = {
+    "HOME": "/root",
+    "USER": "root",
+    "LANG": "C.UTF-8",
+    "TERM": "dumb",
+    # Nothing may wait for a keyboard or a screen.
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GIT_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "MPLBACKEND": "Agg",
+    "PYTHONUNBUFFERED": "1",
+    "PIP_BREAK_SYSTEM_PACKAGES": "1",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    "PIP_ROOT_USER_ACTION": "ignore",
+    "PIP_PROGRESS_BAR": "off",
+    "APT_CONFIG": f"{KIT}/apt.conf",
+}
+_CERTIFICATE_VARIABLES = (
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+)
+_APT = f"""
+APT::Sandbox::User "root";
+APT::Get::Assume-Yes "true";
+Acquire::http::Pipeline-Depth "0";
+Dpkg::Use-Pty "false";
+Dpkg::Options:: "--force-unsafe-io";
+Dpkg::Options:: "--force-confold";
+Dpkg::Pre-Install-Pkgs:: "{KIT}/adopt";
+"""
+_SUDO = '#!/bin/sh\n# The sandbox has one user, root.\nwhile [ "${1#-}" != "$1" ]; do shift; done\nexec env "$@"\n'
+
+
+async def kit_folder() -> Path:
+    """The host folder that is mounted at `KIT`."""
+    registries = Registries.current()
+    contents = {"adopt": files("sandloop.sandbox").joinpath("adopt.sh").read_text(), "bin/sudo": _SUDO}
+
+    def write(folder: Path) -> None:
+        apt = _APT + registries.apt_options()
+        if certificates := registries.certificates():
+            apt += f'Acquire::https::CaInfo "{KIT}/ca.pem";\n'
+        cache.make_folder(folder / "bin")
+        for name, text in {**contents, "apt.conf": apt, "ca.pem": certificates}.items():
+            (folder / name).write_text(text)
+            (folder / name).chmod(0o755 if name in contents else 0o644)
+
+    key = cache.digest(contents, _APT, registries.version)
+    return await cache.layer(f"kit-{key}", lambda folder: asyncio.to_thread(write, folder), lambda: None)
+
+
+def preamble(plan: Plan) -> str:
+    """Bash that gives a process the sandbox's variables and working folder."""
+    registries = Registries.current()
+    proxy, local = f"http://127.0.0.1:{PORT}", ",".join(plan.rules.own_hosts)
+    network = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": local}
+    variables = _VARIABLES | network | {name.upper(): value for name, value in network.items()} | registries.variables
+    if registries.bundles:
+        variables |= dict.fromkeys(_CERTIFICATE_VARIABLES, f"{KIT}/ca.pem")
+    path = f"export PATH={KIT}/bin:{VENV}/bin:$PATH:/root/.local/bin\n"
+    return f"{path}{exports(variables | dict(plan.variables))}umask 022; cd {quote(plan.folders.working_dir)}\n"

@@ -1,0 +1,131 @@
+"""Settings, checked and worked out into what a sandbox is made from."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from sandloop.core.errors import UsageError
+from sandloop.core.events import Listener, ignore
+from sandloop.core.settings import Folders, SandboxSettings
+from sandloop.sandbox.inputs import Input, find_inputs
+from sandloop.sandbox.limits import Allowance
+from sandloop.sandbox.network.rules import Rules, parse_allow
+
+_SYSTEM_FOLDERS = frozenset({"bin", "dev", "etc", "lib", "lib64", "proc", "run", "sbin", "sys"})
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """All that is known of a sandbox before it starts."""
+
+    settings: SandboxSettings
+    folders: Folders
+    inputs: tuple[Input, ...]
+    variables: Mapping[str, str]  # The user's own.
+    protected: tuple[str, ...]  # Absolute, and none inside another.
+    rules: Rules
+    allowance: Allowance
+    on_event: Listener
+
+    @classmethod
+    def of(cls, settings: SandboxSettings, on_event: Listener = ignore) -> "Plan":
+        given = settings.folders
+        folders = Folders(*map(_folder, (given.working_dir, given.input_dir, given.output_dir)))
+        inputs = find_inputs(settings.inputs, settings.exclude)
+        _check_image(settings)
+        protected = {_protected(path, folders, inputs) for path in settings.protect}
+        outermost = sorted(path for path in protected if not protected & set(parents(path)))
+        rules = Rules(settings.network, tuple(map(parse_allow, settings.allow)))
+        variables = dict(map(_variable, settings.env))
+        return cls(settings, folders, inputs, variables, tuple(outermost), rules, Allowance.of(settings), on_event)
+
+    @property
+    def pinned(self) -> list[str]:
+        """The folders above protected paths, outermost first. They are made mount points, which cannot be moved."""
+        return sorted({parent for path in self.protected for parent in parents(path)})
+
+    @property
+    def confinement(self) -> str:
+        """The first line of every process that the supervisor starts for the model."""
+        return f"ulimit -u {self.allowance.processes} 2>/dev/null; {{ echo 1000 >/proc/self/oom_score_adj; }} 2>&-"
+
+    def is_protected(self, path: str) -> bool:
+        return any(within(path, protected) for protected in self.protected)
+
+
+def check_settings(settings: SandboxSettings) -> None:
+    """Raise `UsageError` for settings that no sandbox could start with."""
+    Plan.of(settings)
+
+
+def input_files(settings: SandboxSettings) -> Iterator[tuple[str, Path]]:
+    """The regular input files that a sandbox would see: each one's name in the input folder, and its host path."""
+    for given in find_inputs(settings.inputs, settings.exclude):
+        yield from ((entry.name, given.locate(entry.name)) for entry in given.entries() if entry.kind == "file")
+
+
+def parents(path: str) -> list[str]:
+    """The folders above an absolute path, less the root."""
+    return [str(parent) for parent in PurePosixPath(path).parents][:-1]
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder + "/")
+
+
+def _folder(path: str) -> str:
+    normal = "/" + posixpath.normpath(path).lstrip("/")
+    if not path.startswith("/") or "\0" in path or normal in ("/", "/usr") or normal.split("/")[1] in _SYSTEM_FOLDERS:
+        raise UsageError(f"the sandbox cannot use the folder {path!r}; give an absolute path such as /testbed")
+    return normal
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, has_value, value = text.partition("=")
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise UsageError("--env takes NAME or NAME=VALUE, with a name of letters, digits and underscores")
+    if not has_value and name not in os.environ:
+        raise UsageError(f"--env {name}: that variable is not set; export it, or write --env {name}=VALUE")
+    return name, value if has_value else os.environ[name]
+
+
+def _check_image(settings: SandboxSettings) -> None:
+    image = settings.image
+    if image is None:
+        return
+    if is_root_folder(image):
+        if settings.sandbox in ("docker", "podman"):
+            raise UsageError(f"--image {image} is a folder, which only --sandbox bwrap can start from")
+    elif settings.sandbox == "bwrap" or image.startswith(("/", ".")):
+        raise UsageError(
+            f"--image {image} is not an unpacked root folder with bash in it; for an image's name use --sandbox docker"
+        )
+    elif not re.fullmatch(r"\w[\w.:/@-]*", image):
+        raise UsageError(f"--image {image!r} is not the name of an image; write it as in python:3.12-slim")
+
+
+def is_root_folder(image: str) -> bool:
+    return any(os.path.lexists(os.path.join(image, place, "bash")) for place in ("bin", "usr/bin"))
+
+
+def _protected(given: str, folders: Folders, inputs: tuple[Input, ...]) -> str:
+    path = posixpath.normpath(posixpath.join(folders.working_dir, given))
+    if within(folders.output_dir, path) or within(folders.working_dir, path) or path == "/":
+        raise UsageError(f"{given!r} cannot be protected, as the model has to write there; name a path inside it")
+    if path == folders.input_dir:
+        return path
+    for candidate in inputs:
+        top = f"{folders.input_dir}/{candidate.name}"
+        if within(path, top):
+            name = path[len(top) + 1 :]
+            original = candidate.path / name
+            if os.path.lexists(original) and not (name and candidate.hides(name)):
+                if original.resolve() != original:
+                    raise UsageError(f"the protected path {given} leads through a link; protect its target")
+                return path
+    base = posixpath.relpath(folders.input_dir, folders.working_dir)
+    known = ", ".join(f"{base}/{candidate.name}" for candidate in inputs) or "none; add one with --input"
+    raise UsageError(f"the protected path {given} does not exist; it must lie in an input (these are: {known})")

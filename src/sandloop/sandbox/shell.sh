@@ -1,0 +1,54 @@
+# The start of the lasting shell. Descriptor 97 carries reports to the host, and 98 the commands' output.
+
+exec 97>&1 98>&2 >/dev/null 2>&1
+shopt -s expand_aliases
+
+# Lists in __sandloop_names the variables that are the user's, not bash's.
+__sandloop_variables() {
+    local __sandloop_name
+    __sandloop_names=()
+    for __sandloop_name in "${!A@}" "${!B@}" "${!C@}" "${!D@}" "${!E@}" "${!F@}" "${!G@}" "${!H@}" "${!I@}" \
+        "${!J@}" "${!K@}" "${!L@}" "${!M@}" "${!N@}" "${!O@}" "${!P@}" "${!Q@}" "${!R@}" "${!S@}" "${!T@}" \
+        "${!U@}" "${!V@}" "${!W@}" "${!X@}" "${!Y@}" "${!Z@}" "${!_@}" "${!a@}" "${!b@}" "${!c@}" "${!d@}" \
+        "${!e@}" "${!f@}" "${!g@}" "${!h@}" "${!i@}" "${!j@}" "${!k@}" "${!l@}" "${!m@}" "${!n@}" "${!o@}" \
+        "${!p@}" "${!q@}" "${!r@}" "${!s@}" "${!t@}" "${!u@}" "${!v@}" "${!w@}" "${!x@}" "${!y@}" "${!z@}"; do
+        case $__sandloop_name in
+        BASH* | COMP_WORDBREAKS | DIRSTACK | EPOCHSECONDS | EPOCHREALTIME | EUID | FUNCNAME | GROUPS | HISTCMD) ;;
+        LINENO | PIPESTATUS | PPID | PWD | RANDOM | SECONDS | SHELLOPTS | SRANDOM | UID | _ | __sandloop_*) ;;
+        *) __sandloop_names+=("$__sandloop_name") ;;
+        esac
+    done
+}
+
+# __sandloop_begin TAG LAST_STATUS LARGEST_FILE
+__sandloop_begin() {
+    __sandloop_tag=$1
+    builtin ulimit -S -x "$1" -f "$3"
+    [[ . -ef ${PWD-} ]] || builtin cd -- "${PWD-}" # A restore may have made the folder anew.
+    return "$2"
+}
+
+# __sandloop_end HOW STATUS: marks the end of the output, and sends a script that brings the state back.
+__sandloop_end() {
+    [[ ${__sandloop_tag-} ]] || return 0
+    local - __sandloop_options=$SHELLOPTS __sandloop_process __sandloop_left=
+    builtin set +efuxa
+    builtin printf '\0%s\0' "$__sandloop_mark$__sandloop_tag" >&98
+    for __sandloop_process in /proc/[0-9]*; do
+        [[ $__sandloop_process == /proc/1 || $__sandloop_process == "/proc/$$" ]] && continue
+        __sandloop_tagged "$__sandloop_process" "$__sandloop_tag" && __sandloop_left=background && break
+    done
+    __sandloop_variables
+    [[ $1 == ended ]] || __sandloop_options=${__sandloop_options/errexit:/}
+    {
+        builtin printf 'shopt -s %s\ncd -- %q\n' "${BASHOPTS//:/ }" "$PWD"
+        builtin umask -p
+        builtin declare -p "${__sandloop_names[@]}"
+        builtin declare -f
+        builtin alias -p
+        builtin printf 'set -o %s\n\0%s\0' "${__sandloop_options//:/ -o }" "$__sandloop_tag $1 $2 $__sandloop_left"
+    } >&97
+    __sandloop_tag=
+}
+
+trap '{ __sandloop_end exited $?; } 2>/dev/null' EXIT

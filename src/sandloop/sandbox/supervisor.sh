@@ -1,0 +1,54 @@
+# Process 1 of every sandbox. It reads its orders from standard input, and the sandbox ends with that stream.
+# Signals from inside cannot kill process 1, and all that it does in an emergency needs no new process.
+
+exec 3>&1 4>&2 >/dev/null 2>&1
+set -m # Children get their own process group, and do not inherit an ignored SIGINT.
+trap : HUP INT QUIT TERM PIPE
+
+# report ID TEXT: one short write, which other writers cannot split.
+report() { printf '\0%s %s\0' "$1" "$2" >&3; }
+
+# Whatever a command starts inherits its tag, which is the otherwise unused limit on file locks.
+# Unlike a process group or a variable, it outlasts setsid, a double fork and `env -i`.
+__sandloop_tagged() {
+    local limits
+    IFS= builtin read -rd '' limits <"$1/limits"
+    [[ $limits == *"Max file locks            $2 "* ]]
+}
+
+# start_shell SCRIPT
+start_shell() {
+    exec 9>&-
+    coproc { exec bash --norc --noprofile >&3 2>&4 3>&- 4>&-; }
+    shell=$!
+    exec 9>&"${COPROC[1]}"
+    declare -f __sandloop_tagged >&9
+    printf '%s\n' "$1" >&9
+}
+
+# tell_shell ID SCRIPT
+tell_shell() {
+    if kill -0 "$shell"; then printf '%s\n' "$2" >&9; else report "$1" absent; fi
+}
+
+# check_shell ID: reports for a shell that died without a word.
+check_shell() {
+    kill -0 "$shell" || { wait "$shell"; report "$1" "died $?"; }
+}
+
+# signal_shell SIGNAL
+signal_shell() { kill "-$1" "$shell"; }
+
+# stop TAG: kills what a command started, except the shell.
+stop() {
+    local seen=" /proc/1 /proc/$shell " again=1 process
+    while [[ $again ]]; do
+        again=
+        for process in /proc/[0-9]*; do
+            if [[ $seen != *" $process "* ]] && __sandloop_tagged "$process" "$1"; then
+                kill -KILL "${process#/proc/}"
+                seen+="$process " again=1
+            fi
+        done
+    done
+}
