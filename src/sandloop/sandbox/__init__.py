@@ -1,6 +1,7 @@
 """Disposable Linux computers: bubblewrap or a container, behind one shell, one gate and one set of limits."""
 
+from sandloop.sandbox.doctor import Finding, diagnose
 from sandloop.sandbox.opening import open_sandbox
 from sandloop.sandbox.plan import check_settings, input_files
 
-__all__ = ["check_settings", "input_files", "open_sandbox"]
+__all__ = ["Finding", "check_settings", "diagnose", "input_files", "open_sandbox"]

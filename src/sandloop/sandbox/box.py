@@ -46,6 +46,7 @@ class Box:
         self, command: str, *, timeout: float | None = None, on_output: Callable[[str], None] | None = None
     ) -> Completed:
         transcript = Transcript(on_output)
+        await self._machine.ready()
         with self._metered():
             status, timed_out = await self._shell.run(command, self._seconds(timeout), transcript)
         status, notes = await self._verdict(status)
@@ -62,6 +63,7 @@ class Box:
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> Executed:
+        await self._machine.ready()
         variables = [f"{name}={value}" for name, value in (env or {}).items()]
         words = ["env", "--", *variables, *argv] if variables else argv
         script = f"cd -- {quote(self._absolute(cwd or '.'))} || exit 126\nexec -- {' '.join(map(quote, words))}"

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import hashlib
+import math
 import os
 import secrets
 import subprocess
@@ -10,7 +11,6 @@ import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
-from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -20,6 +20,7 @@ from sandloop.core.errors import SandboxError
 # Root runs sandboxes under this id, which no distribution gives out: limits do not bind root, who also reads too much.
 STAND_IN = 65529
 _DAY = 86_400
+_cleared: dict[Path, float] = {}
 _in_use: dict[Path, int] = {}  # Layers, with the locks that keep them until this process ends.
 
 
@@ -113,16 +114,22 @@ class Scratch:
         os.fchmod(lock, 0o755)
 
     async def discard(self) -> None:
-        await asyncio.to_thread(self.discard_now)
+        await asyncio.to_thread(self._discard)
 
-    def discard_now(self) -> None:
+    def _discard(self) -> None:
         remove(self.path)
         os.close(self._lock)
 
 
-@cache
-def clear_abandoned(folder: Path, release: Callable[[Path], None]) -> None:
-    """Once in each process, clear what killed ones left. `release` frees what a folder stands for."""
+async def clear_abandoned(release: Callable[[Path], None]) -> None:
+    """Clear what killed processes left, at most once a minute. `release` frees what a folder stands for."""
+    folder, now = home(), time.monotonic()
+    if now - _cleared.get(folder, -math.inf) > 60:
+        _cleared[folder] = now
+        await asyncio.to_thread(_clear, folder, release)
+
+
+def _clear(folder: Path, release: Callable[[Path], None]) -> None:
     for path in (folder / "live").iterdir():
         if (lock := _try_lock(path, fcntl.LOCK_EX)) is not None:
             release(path)

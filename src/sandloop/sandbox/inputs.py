@@ -3,13 +3,14 @@
 import json
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
 from sandloop.core.errors import UsageError
+from sandloop.sandbox.cache import hand_over, make_folder
 from sandloop.sandbox.tree import Entry
 
 # Huge, and written by tools. Not looking for secrets in them is what lets a large repository start at once.
@@ -114,6 +115,26 @@ def find_inputs(paths: Sequence[Path], exclude: Sequence[str]) -> tuple[Input, .
         if (other := inputs.setdefault(path.name, found)).path != found.path:
             raise UsageError(f"two inputs are named {path.name}, {other.path} and {given}; rename one")
     return tuple(inputs.values())
+
+
+def copy_entries(entries: Iterable[Entry], destination: Path) -> int:
+    """Copy the user's own files, with their modes and times, for a sandbox to own. Gives the bytes that this took."""
+    used = 0
+    for entry in entries:
+        path = destination / entry.name
+        make_folder(path.parent)
+        if entry.kind == "folder":
+            make_folder(path, entry.mode)
+        elif entry.kind == "link":
+            path.symlink_to(entry.target)
+            hand_over(path)
+        elif entry.kind == "file":
+            entry.save(path)
+            hand_over(path)
+            path.chmod(entry.mode)
+            os.utime(path, (entry.mtime, entry.mtime))
+            used += path.stat().st_blocks * 512
+    return used
 
 
 def writable(entry: Entry) -> Entry:

@@ -8,6 +8,7 @@ from sandloop.core.settings import SandboxSettings, parse_size
 
 PROCESSES = 512  # Threads count too.
 RESERVE = 32  # Further processes, for the supervisor alone.
+OVERRUN = "the sandbox was ended for writing far past its disk limit; raise --disk"
 
 Resource = Literal["memory", "disk", "processes"]
 

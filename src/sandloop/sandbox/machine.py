@@ -7,12 +7,21 @@ from collections.abc import Generator
 from contextlib import AbstractAsyncContextManager
 from typing import IO
 
+from sandloop.core.errors import SandboxError
 from sandloop.sandbox.limits import Meter
 from sandloop.sandbox.network.gate import Gate
 from sandloop.sandbox.pipes import Sink, Tap
 from sandloop.sandbox.plan import Plan
 from sandloop.sandbox.supervisor import Supervisor
 from sandloop.sandbox.tree import Entry
+
+
+class UnavailableError(SandboxError):
+    """One kind of sandbox cannot run on this machine."""
+
+    def __init__(self, problem: str, cure: str) -> None:
+        super().__init__(f"{problem}; {cure}")
+        self.problem, self.cure = problem, cure
 
 
 class Machine(ABC):
@@ -47,6 +56,9 @@ class Machine(ABC):
     @abstractmethod
     def fork(self) -> AbstractAsyncContextManager["Machine"]:
         """A machine with a copy of this one's files."""
+
+    async def ready(self) -> None:  # noqa: B027 (most machines always are)
+        """Wait until a command can run."""
 
     def tap(self, fd: int, sink: Sink | None = None) -> Tap:
         """Read a pipe until its last writer, or the machine, is gone."""

@@ -8,9 +8,13 @@ from sandloop.core.errors import SandboxError
 from sandloop.core.events import Listener, Notice, ignore
 from sandloop.core.sandbox import Workspace
 from sandloop.core.settings import SandboxSettings
+from sandloop.sandbox import cache
 from sandloop.sandbox.box import Box, listing
 from sandloop.sandbox.bwrap import backend as bwrap
-from sandloop.sandbox.plan import Plan
+from sandloop.sandbox.containers import backend as containers
+from sandloop.sandbox.containers.engine import KINDS, Engine, release
+from sandloop.sandbox.machine import UnavailableError
+from sandloop.sandbox.plan import Plan, is_root_folder
 
 
 @asynccontextmanager
@@ -19,13 +23,39 @@ async def open_sandbox(settings: SandboxSettings, on_event: Listener = ignore) -
     plan = Plan.of(settings, on_event)
     async with AsyncExitStack() as stack:
         try:
-            await bwrap.check()
+            kind = await _choose(settings)
+            await cache.clear_abandoned(release)
             if plan.inputs and (hidden := await asyncio.to_thread(_hidden, plan)):
                 on_event(Notice(f"Left out of the inputs: {listing(hidden)}"))
-            machine = await stack.enter_async_context(bwrap.start(plan))
+            starting = bwrap.start(plan) if kind == "bwrap" else containers.start(Engine(kind), plan)
+            machine = await stack.enter_async_context(starting)
         except OSError as error:
             raise SandboxError(f"the sandbox could not be set up ({error}); run `sandloop doctor`") from error
         yield Box(machine)
+
+
+async def check(kind: str) -> str:
+    """Describe a kind of sandbox that works here, or raise `UnavailableError`."""
+    return await (bwrap.check() if kind == "bwrap" else Engine(kind).check())
+
+
+async def _choose(settings: SandboxSettings) -> str:
+    kinds: tuple[str, ...] = ("bwrap", *KINDS)
+    if settings.sandbox != "auto":
+        kinds = (settings.sandbox,)
+    elif settings.image:
+        kinds = ("bwrap",) if is_root_folder(settings.image) else KINDS
+    failures = []
+    for kind in kinds:
+        try:
+            await check(kind)
+        except UnavailableError as failure:
+            failures.append(failure)
+        else:
+            return kind
+    problems = ", and ".join(failure.problem for failure in failures)
+    cures = "; or ".join(failure.cure for failure in failures)
+    raise SandboxError(f"no sandbox can start: {problems}. To mend that, {cures}")
 
 
 def _hidden(plan: Plan) -> list[str]:

@@ -119,7 +119,7 @@ async def put(
         await machine.execute("\n".join(lines), b"", Transcript().add, Transcript().add)
     if add:
         with tempfile.TemporaryFile() as archive:
-            await asyncio.to_thread(tree.pack, add, folder, archive)
+            await asyncio.to_thread(tree.pack, tree.under(folder, add), archive)
             archive.seek(0)
             await machine.unpack(archive)
 

@@ -13,7 +13,7 @@ report() { printf '\0%s %s\0' "$1" "$2" >&3; }
 __sandloop_tagged() {
     local limits
     IFS= builtin read -rd '' limits <"$1/limits"
-    [[ $limits == *"Max file locks            $2 "* ]]
+    [[ $limits == *"Max file locks            "$2" "* ]]
 }
 
 # start_shell SCRIPT
@@ -39,7 +39,7 @@ check_shell() {
 # signal_shell SIGNAL
 signal_shell() { kill "-$1" "$shell"; }
 
-# stop TAG: kills what a command started, except the shell.
+# stop TAG: kills what a command started, except the shell. The tag may be a pattern.
 stop() {
     local seen=" /proc/1 /proc/$shell " again=1 process
     while [[ $again ]]; do

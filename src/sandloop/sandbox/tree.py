@@ -1,5 +1,6 @@
 """Reading folders that a sandbox controls. Names, links, modes and sizes there may all be hostile."""
 
+import io
 import os
 import stat
 import tarfile
@@ -25,9 +26,8 @@ _TAR_TYPES: dict[Kind, bytes] = {
 }
 
 
-class TooDeepError(SandboxError):
-    def __init__(self) -> None:
-        super().__init__(f"the sandbox has folders nested more than {MAX_DEPTH} deep, which cannot be read")
+class UnreadableError(SandboxError):
+    """The rest of a folder cannot be read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,18 +72,23 @@ class Entry:
                 yield chunk
 
     def save(self, path: Path) -> None:
-        """Write the content to a new file, with holes where it has only zeros."""
+        """Write the content to a new file."""
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         with path.open("xb") as copy:
-            for chunk in self.chunks():
-                if chunk == bytes(len(chunk)):
-                    copy.seek(len(chunk), os.SEEK_CUR)
-                else:
-                    copy.write(chunk)
-            copy.truncate()
+            write_sparse(self.chunks(), copy)
         if self.mode & stat.S_IXUSR:
             path.chmod(path.stat().st_mode | stat.S_IXUSR)
+
+
+def write_sparse(chunks: Iterable[bytes], file: IO[bytes]) -> None:
+    """Leave holes where there are only zeros."""
+    for chunk in chunks:
+        if chunk == bytes(len(chunk)):
+            file.seek(len(chunk), os.SEEK_CUR)
+        else:
+            file.write(chunk)
+    file.truncate()
 
 
 @contextmanager
@@ -123,7 +128,7 @@ def walk(root: int, folder: str) -> Generator[Entry, None, None]:
 
 def _walk(folder: int, prefix: str) -> Iterator[Entry]:
     if prefix.count("/") > MAX_DEPTH:
-        raise TooDeepError
+        raise UnreadableError(f"the sandbox has folders nested more than {MAX_DEPTH} deep")
     for name in sorted(os.listdir(folder)):
         try:
             status = os.stat(name, dir_fd=folder, follow_symlinks=False)
@@ -136,18 +141,43 @@ def _walk(folder: int, prefix: str) -> Iterator[Entry]:
             continue  # Removed meanwhile, or another user's and closed to the sandbox too.
 
 
-def pack(entries: Iterable[Entry], folder: str, archive: IO[bytes]) -> None:
-    """Write a tar stream that, unpacked at the root, puts the entries under `folder`."""
+def pack(entries: Iterable[Entry], archive: IO[bytes]) -> None:
+    """Write a tar file, in which root owns everything."""
     with tarfile.open(fileobj=archive, mode="w|") as tar:
         for entry in entries:
             if entry.kind == "other":
                 continue
-            info = tarfile.TarInfo(f"{folder}/{entry.name}".lstrip("/"))
+            info = tarfile.TarInfo(entry.name)
             info.type, info.mode, info.mtime = _TAR_TYPES[entry.kind], entry.mode, entry.mtime
             info.size, info.linkname = entry.size, entry.target
             with ExitStack() as stack:
                 tar.addfile(info, stack.enter_context(entry.open()) if entry.kind == "file" else None)
     archive.flush()
+
+
+def unpacked(archive: IO[bytes]) -> Iterator[Entry]:
+    """The entries under the one folder that a tar file holds."""
+    kinds = {value: kind for kind, value in _TAR_TYPES.items()}
+    files: dict[str, tarfile.TarInfo] = {}
+    with tarfile.open(fileobj=archive, mode="r:") as tar:
+
+        def reading(info: tarfile.TarInfo) -> IO[bytes]:
+            return tar.extractfile(info) or io.BytesIO()
+
+        for info in tar:
+            parts = PurePosixPath(info.name).parts[1:]
+            if len(parts) > MAX_DEPTH:
+                raise UnreadableError(f"the sandbox has folders nested more than {MAX_DEPTH} deep")
+            content = files[info.name] = files.get(info.linkname, info) if info.islnk() else info
+            if parts and ".." not in parts:
+                kind, target = kinds.get(content.type, "other"), content.linkname if content.issym() else ""
+                opener = partial(reading, content)
+                yield Entry("/".join(parts), kind, stat.S_IMODE(info.mode), content.size, info.mtime, opener, target)
+
+
+def under(folder: str, entries: Iterable[Entry]) -> Iterator[Entry]:
+    """A folder's entries, named from the root."""
+    return (replace(entry, name=f"{folder}/{entry.name}".lstrip("/")) for entry in entries)
 
 
 def stored(entry: Entry, path: Path) -> Entry:
@@ -175,6 +205,6 @@ def export(entries: Generator[Entry, None, None], destination: Path, budget: int
                 else:
                     budget -= entry.size
                     copied.append(name)
-        except TooDeepError:
-            left.append(f"all that follows a folder nested over {MAX_DEPTH} deep")
+        except UnreadableError as error:
+            left.append(f"the rest ({error})")
     return sorted(set(copied)), left

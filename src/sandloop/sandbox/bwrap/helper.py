@@ -119,7 +119,7 @@ def main() -> None:
     for number in signals.valid_signals() - {signals.SIGKILL, signals.SIGSTOP}:
         signals.signal(number, signals.SIG_IGN if number == signals.SIGCHLD else signals.SIG_DFL)
     signals.pthread_sigmask(signals.SIG_SETMASK, [])
-    while parent not in select.select([requests, parent], [], [])[0]:
+    while parent not in select.select([0, parent], [], [])[0]:
         message, extras, _, _ = requests.recvmsg(MESSAGE_LIMIT, 4 * FD_LIMIT, sockets.MSG_CMSG_CLOEXEC)
         if not message:
             return

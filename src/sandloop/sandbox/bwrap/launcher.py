@@ -24,7 +24,7 @@ class _Helper:
         with theirs:
             command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("helper.py")), str(self.owner)]
             self.process = subprocess.Popen(
-                command, stdin=theirs, stdout=subprocess.DEVNULL, cwd="/", umask=0o022, start_new_session=True
+                command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, cwd="/", umask=0o022, start_new_session=True
             )
         atexit.register(self.close)
         # The usual soft limit of 1,024 open files would be used up by 150 sandboxes.

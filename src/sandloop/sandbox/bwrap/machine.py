@@ -8,7 +8,7 @@ import signal
 from collections.abc import AsyncIterator, Generator, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from sandloop.core.errors import SandboxError
 from sandloop.sandbox import kit, seccomp, tree
@@ -18,7 +18,7 @@ from sandloop.sandbox.bwrap.mounts import Layout
 from sandloop.sandbox.bwrap.watchdog import Watch
 from sandloop.sandbox.cache import Scratch, hand_over, make_folder
 from sandloop.sandbox.inputs import Input
-from sandloop.sandbox.limits import RESERVE
+from sandloop.sandbox.limits import OVERRUN, RESERVE
 from sandloop.sandbox.machine import Machine, finish
 from sandloop.sandbox.network.registries import addresses
 from sandloop.sandbox.pipes import Sink, Tap, Transcript
@@ -85,7 +85,8 @@ class Bubble(Machine):
         )
         coming = self.supervisor.expect(tag)
         try:
-            await asyncio.wait([coming, out.ended], return_when=asyncio.FIRST_COMPLETED)
+            endings: list[asyncio.Future[Any]] = [coming, out.ended]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             for tap in (self.supervisor.reports, out, err):
                 tap.drain()
             return coming.result().number(0) if coming.done() else 128 + signal.SIGKILL
@@ -171,7 +172,7 @@ class Bubble(Machine):
         return fd
 
     def _end_overrun(self) -> None:
-        self.supervisor.failure = "the sandbox was ended for writing far past its disk limit; raise --disk"
+        self.supervisor.failure = OVERRUN
         self._kill()
 
     def _kill(self) -> None:

@@ -1,13 +1,12 @@
 """Lays out one sandbox's folder on the host, and the mounts that make a file system of it."""
 
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from sandloop.sandbox.bwrap.host import Stack, part, whiteout
-from sandloop.sandbox.cache import hand_over, is_root, make_folder
-from sandloop.sandbox.inputs import Input, writable
+from sandloop.sandbox.cache import is_root, make_folder
+from sandloop.sandbox.inputs import Input, copy_entries, writable
 from sandloop.sandbox.plan import Plan
 
 # An input up to this size is copied, which is as quick as mounting it and has none of an overlay's quirks.
@@ -35,23 +34,12 @@ class Layout:
 
     def furnish(self) -> int:
         """Make the standard folders and copy the inputs that are not lent. Gives the bytes that this took."""
-        folders, used = self._plan.folders, 0
+        folders = self._plan.folders
         for path in (folders.working_dir, folders.input_dir, folders.output_dir):
             make_folder(self._host_path(path))
-        for given in self._plan.inputs:
-            if given in self._lent or self._stack.has_inputs:
-                continue
-            for entry in map(writable, given.entries()):
-                target = self._host_path(f"{folders.input_dir}/{entry.name}")
-                if entry.kind == "folder":
-                    make_folder(target, entry.mode)
-                elif entry.kind in ("file", "link"):
-                    shutil.copy2(given.locate(entry.name), target, follow_symlinks=False)
-                    hand_over(target)
-                    if entry.kind == "file":
-                        target.chmod(entry.mode)
-                used += target.lstat().st_blocks * 512 if entry.kind == "file" else 0
-        return used
+        copied = [] if self._stack.has_inputs else [given for given in self._plan.inputs if given not in self._lent]
+        entries = (writable(entry) for given in copied for entry in given.entries())
+        return copy_entries(entries, self._host_path(folders.input_dir))
 
     def mount(self) -> None:
         """Work out bubblewrap's arguments."""

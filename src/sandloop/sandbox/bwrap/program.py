@@ -11,8 +11,8 @@ from pathlib import Path
 
 import platformdirs
 
-from sandloop.core.errors import SandboxError
 from sandloop.sandbox.bwrap import launcher
+from sandloop.sandbox.machine import UnavailableError
 from sandloop.sandbox.pipes import Tap, Transcript
 from sandloop.sandbox.seccomp import ARCHITECTURES
 
@@ -28,14 +28,6 @@ _SWITCHES = {
     "kernel/unprivileged_userns_clone": ("0", "run `sudo sysctl kernel.unprivileged_userns_clone=1`"),
     "user/max_user_namespaces": ("0", "run `sudo sysctl user.max_user_namespaces=15000`"),
 }
-
-
-class UnavailableError(SandboxError):
-    """One kind of sandbox cannot run on this machine."""
-
-    def __init__(self, problem: str, cure: str) -> None:
-        super().__init__(f"{problem}; {cure}")
-        self.problem, self.cure = problem, cure
 
 
 def find() -> str:

@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from sandloop.sandbox.limits import Allowance, Meter
-from sandloop.sandbox.tree import TooDeepError, walk
+from sandloop.sandbox.tree import UnreadableError, walk
 
 _TICK = 0.025  # Seconds between looks at a sandbox in which something runs.
 _IDLE_TICK = 0.5
@@ -169,7 +169,7 @@ class Watch(Meter):
         try:
             statuses = (entry.status for entry in walk(fd, "") if entry.status)
             used += sum({status.st_ino: max(status.st_blocks * 512, _BLOCK) for status in statuses}.values())
-        except TooDeepError:
+        except UnreadableError:
             used = max(self.disk_used, self.allowance.disk) + (2**28 if self._active else 1)  # Assume the worst.
         finally:
             os.close(fd)
@@ -182,7 +182,8 @@ class Watch(Meter):
 
     def _count_unnamed(self, processes: list[_Process]) -> int:
         """Files that are open and have no name: gives the bytes of those on disk, and notes those in memory."""
-        disk, memory = {}, {}
+        disk: dict[int, int] = {}
+        memory: dict[int, int] = {}
         for process in processes:
             with suppress(OSError):
                 for number in self._list(f"proc/{process.pid}/fd"):

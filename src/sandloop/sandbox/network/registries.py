@@ -93,6 +93,11 @@ class Registries:
                 self._known.update(addresses(self._sources.pop(0)()))
             return address in self._known
 
+    def hosts(self) -> list[str]:
+        """All of them. Blocks."""
+        self.includes(Address(""))
+        return sorted({address.host for address in self._known})
+
     def signed(self, url: str) -> str | None:
         """The index with a password that a plain URL from inside stands for."""
         return next((index for index in self._signed if _authority(index) == urlsplit(url).netloc), None)

@@ -1,0 +1,57 @@
+"""What works on this machine, and the cure for what does not."""
+
+import asyncio
+import shutil
+from dataclasses import dataclass
+
+from sandloop.core.errors import SandboxError
+from sandloop.sandbox import cache
+from sandloop.sandbox.containers.engine import KINDS
+from sandloop.sandbox.limits import size_text
+from sandloop.sandbox.machine import UnavailableError
+from sandloop.sandbox.network.registries import Registries
+from sandloop.sandbox.opening import check
+
+_ROOM = 2 * 2**30  # The standard layers, and some to work in.
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One line of `sandloop doctor`."""
+
+    subject: str
+    ok: bool
+    detail: str
+    cure: str | None = None
+
+
+async def diagnose() -> list[Finding]:
+    """The first finding, `sandbox`, says whether a run can start. One working kind of sandbox is enough for that."""
+    try:
+        folder = cache.home()
+    except SandboxError as error:
+        problem, _, cure = str(error).rpartition("; ")
+        return [Finding("sandbox", False, problem, cure)]
+    kinds = await asyncio.gather(*map(_kind, ("bwrap", *KINDS)))
+    chosen = next((finding.subject for finding in kinds if finding.ok), None)
+    verdict = f"--sandbox auto uses {chosen}" if chosen else "no kind of sandbox can start"
+    free = shutil.disk_usage(folder).free
+    more_room = None if free > _ROOM else "free some space, or set SANDLOOP_CACHE_DIR"
+    hosts = await asyncio.to_thread(Registries.current().hosts)
+    git = shutil.which("git")
+    return [
+        Finding("sandbox", bool(chosen), verdict, None if chosen else kinds[0].cure),
+        *kinds,
+        Finding("cache", not more_room, f"{folder}, with {size_text(free)} free", more_room),
+        Finding("registries", bool(hosts), ", ".join(hosts) or "none found", None if hosts else "install pip"),
+        Finding(
+            "git", bool(git), git or "missing, so changes to inputs cannot be saved", None if git else "install git"
+        ),
+    ]
+
+
+async def _kind(kind: str) -> Finding:
+    try:
+        return Finding(kind, True, await check(kind))
+    except UnavailableError as error:
+        return Finding(kind, False, error.problem, error.cure)
