@@ -72,7 +72,7 @@ async def kit_folder() -> Path:
 
 
 def preamble(plan: Plan) -> str:
-    """Bash that gives a process the sandbox's variables and working folder."""
+    """Bash that gives a process the sandbox's variables, limits on files and working folder."""
     registries = Registries.current()
     proxy, local = f"http://127.0.0.1:{PORT}", ",".join(plan.rules.own_hosts)
     network = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": local}
@@ -80,4 +80,5 @@ def preamble(plan: Plan) -> str:
     if registries.bundles:
         variables |= dict.fromkeys(_CERTIFICATE_VARIABLES, f"{KIT}/ca.pem")
     path = f"export PATH={KIT}/bin:{VENV}/bin:$PATH:/root/.local/bin\n"
-    return f"{path}{exports(variables | dict(plan.variables))}umask 022; cd {quote(plan.folders.working_dir)}\n"
+    limits = f"umask 022; ulimit -c 0; ulimit -f {plan.allowance.disk // 1024}\n"
+    return f"{path}{exports(variables | dict(plan.variables))}{limits}cd {quote(plan.folders.working_dir)}\n"

@@ -127,7 +127,7 @@ class Bubble(Machine):
         mounts += ["--size", str(allowance.memory // 2), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
         mounts += ["--ro-bind", str(await kit.kit_folder()), kit.KIT]
         mounts += ["--ro-bind", str(make_folder(self._pipes)), _PIPES]
-        limits = f"ulimit -c 0 -u {allowance.processes + RESERVE}; ulimit -f {allowance.disk // 1024}\n"
+        limits = f"ulimit -u {allowance.processes + RESERVE}\n"
         pid = await self._launch(mounts, limits + kit.preamble(self.plan))
         self._process = self._hold(os.pidfd_open(pid))
         process = self._hold(os.open(f"/proc/{pid}", os.O_RDONLY))

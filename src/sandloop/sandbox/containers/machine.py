@@ -179,10 +179,10 @@ class Container(Machine):
     def _options(self, kit_folder: Path) -> list[str]:
         allowance, folder = self.plan.allowance, self._scratch.path
         options = [*_CONFINED, *_FILE_RIGHTS, f"--name={self._name}", "--hostname=sandbox", "--network=none"]
-        options += ["--log-driver=none", "--no-healthcheck", "--workdir=/", "--ulimit=core=0"]
+        options += ["--log-driver=none", "--no-healthcheck", "--workdir=/"]
         options += [f"--memory={allowance.memory}", f"--memory-swap={allowance.memory}"]
         options += [f"--shm-size={allowance.memory // 2}", f"--pids-limit={allowance.processes + RESERVE}"]
-        options += [f"--ulimit=fsize={allowance.disk}", _mount(kit.KIT, kit_folder)]
+        options += [_mount(kit.KIT, kit_folder)]
         options += [f"--env={name}=" for lower in _PROXIES for name in (lower, lower.upper())]
         if self._engine.kind == "podman":  # Its own profile lets a container make user namespaces.
             (folder / "seccomp.json").write_text(json.dumps(seccomp.profile()))

@@ -1,0 +1,105 @@
+import os
+import tempfile
+import threading
+from contextlib import nullcontext
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from benchmarks import engines
+from sandloop.core.events import ignore
+from sandloop.core.settings import SandboxSettings
+from sandloop.sandbox import cache, open_sandbox
+
+
+@pytest.fixture(scope="session", params=["bwrap", "docker", "podman"])
+def kind(request):
+    """Each kind of sandbox, with a real engine running for as long as its tests do."""
+    if request.param != "bwrap" and (reason := engines.missing()):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    engine = nullcontext({}) if request.param == "bwrap" else getattr(engines, request.param)()
+    with engine as variables, pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        yield request.param
+
+
+@pytest.fixture(scope="session")
+def start(kind):
+    """Opens a sandbox of each kind. The containers' image has bash, Perl and coreutils, and little else."""
+
+    def start(on_event=ignore, **options):
+        options.setdefault("image", None if kind == "bwrap" else engines.IMAGE)
+        return open_sandbox(SandboxSettings(sandbox=kind, **options), on_event)
+
+    return start
+
+
+@pytest.fixture
+def lay(tmp_path):
+    """Writes files, given as name and content, into a new folder."""
+
+    def lay(folder, files):
+        for name, content in files.items():
+            path = tmp_path / folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / folder
+
+    return lay
+
+
+@pytest.fixture
+def serve():
+    """Starts loopback servers. `answer` takes the request's handler, and gives a status, headers and a body."""
+    servers = []
+
+    def serve(answer=lambda request: (200, {}, b"from the host"), tls=None):
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                server.requests.append(self)
+                status, headers, body = answer(self)
+                self.send_response(status)
+                for name, value in {"Content-Length": len(body), **headers}.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(b"" if self.command == "HEAD" else body)
+
+            do_HEAD = do_POST = do_CONNECT = do_GET
+
+            def log_message(self, *arguments):
+                pass
+
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.requests, server.port = [], server.server_address[1]
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        servers.append(server)
+        return server
+
+    yield serve
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture
+def forget_setups(monkeypatch):
+    """Removes the layers that a test's `--setup` leaves in the cache."""
+    monkeypatch.setattr(cache, "_in_use", {})
+    yield
+    for path, lock in cache._in_use.items():
+        os.close(lock)
+        if path.name.startswith("setup-"):
+            cache.remove(path)
+            path.with_suffix(".lock").unlink(missing_ok=True)
+
+
+@pytest.fixture
+def public_folder():
+    """Unlike `tmp_path`, within the reach of the user that root runs sandboxes as."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
