@@ -23,11 +23,14 @@ def split(data, cuts):
 @quick
 @given(awkward, awkward, cuts)
 def test_output_ends_at_the_mark_however_it_is_cut(before, after, cuts):
-    transcript = Transcript()
-    marked = Marked(b"\0mark\0", transcript)
-    for piece in split(before + b"\0mark\0" + after, cuts):
-        marked(piece)
-    assert marked.reached.is_set() and transcript.text() == before.decode(errors="replace")
+    async def check():
+        transcript = Transcript()
+        marked = Marked(b"\0mark\0", transcript)
+        for piece in split(before + b"\0mark\0" + after, cuts):
+            marked(piece)
+        assert marked.reached.done() and transcript.text() == before.decode(errors="replace")
+
+    asyncio.run(check())
 
 
 @quick

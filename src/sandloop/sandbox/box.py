@@ -171,7 +171,7 @@ class Box:
                 await asyncio.wait([running], timeout=timeout)
             finally:
                 if timed_out := not running.done():
-                    await finish(asyncio.ensure_future(stop()))
+                    await finish(stop())
         return Executed(bytes(stdout), bytes(stderr), TIMED_OUT if timed_out else running.result(), timed_out)
 
 

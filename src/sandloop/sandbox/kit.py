@@ -1,6 +1,7 @@
-"""What every sandbox gets, whatever it starts from: its variables, and a few files that make installs work."""
+"""What every sandbox gets, whatever it starts from: its variables, and the files of `inside/`."""
 
 import asyncio
+import functools
 from importlib.resources import files
 from pathlib import Path
 
@@ -8,9 +9,8 @@ from sandloop.sandbox import cache
 from sandloop.sandbox.network.gate import PORT
 from sandloop.sandbox.network.registries import Registries
 from sandloop.sandbox.plan import Plan
-from sandloop.sandbox.supervisor import exports, quote
+from sandloop.sandbox.supervisor import KIT, exports, quote
 
-KIT = "/run/sandloop/kit"
 VENV = "/opt/venv"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -50,24 +50,26 @@ Dpkg::Options:: "--force-unsafe-io";
 Dpkg::Options:: "--force-confold";
 Dpkg::Pre-Install-Pkgs:: "{KIT}/adopt";
 """
-_SUDO = '#!/bin/sh\n# The sandbox has one user, root.\nwhile [ "${1#-}" != "$1" ]; do shift; done\nexec env "$@"\n'
+
+
+@functools.cache
+def _scripts() -> dict[str, str]:
+    return {path.name: path.read_text() for path in files("sandloop.sandbox").joinpath("inside").iterdir()}
 
 
 async def kit_folder() -> Path:
     """The host folder that is mounted at `KIT`."""
     registries = Registries.current()
-    contents = {"adopt": files("sandloop.sandbox").joinpath("adopt.sh").read_text(), "bin/sudo": _SUDO}
 
     def write(folder: Path) -> None:
         apt = _APT + registries.apt_options()
         if certificates := registries.certificates():
             apt += f'Acquire::https::CaInfo "{KIT}/ca.pem";\n'
-        cache.make_folder(folder / "bin")
-        for name, text in {**contents, "apt.conf": apt, "ca.pem": certificates}.items():
+        for name, text in {**_scripts(), "apt.conf": apt, "ca.pem": certificates}.items():
             (folder / name).write_text(text)
-            (folder / name).chmod(0o755 if name in contents else 0o644)
+            (folder / name).chmod(0o755 if text.startswith("#!") else 0o644)
 
-    key = cache.digest(contents, _APT, registries.version)
+    key = cache.digest(_scripts(), _APT, registries.version)
     return await cache.layer(f"kit-{key}", lambda folder: asyncio.to_thread(write, folder), lambda: None)
 
 
@@ -79,6 +81,6 @@ def preamble(plan: Plan) -> str:
     variables = _VARIABLES | network | {name.upper(): value for name, value in network.items()} | registries.variables
     if registries.bundles:
         variables |= dict.fromkeys(_CERTIFICATE_VARIABLES, f"{KIT}/ca.pem")
-    path = f"export PATH={KIT}/bin:{VENV}/bin:$PATH:/root/.local/bin\n"
+    path = f"export PATH={KIT}:{VENV}/bin:$PATH:/root/.local/bin\n"
     limits = f"umask 022; ulimit -c 0; ulimit -f {plan.allowance.disk // 1024}\n"
     return f"{path}{exports(variables | dict(plan.variables))}{limits}cd {quote(plan.folders.working_dir)}\n"

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Awaitable, Generator
 from contextlib import AbstractAsyncContextManager
 from typing import IO
 
@@ -74,10 +74,11 @@ class Machine(ABC):
         await self.gate.close()
 
 
-async def finish(work: "asyncio.Future[None]") -> None:
-    """Wait for clean-up that must not be left half done, even if the caller is cancelled meanwhile."""
+async def finish(job: Awaitable[None]) -> None:
+    """Wait for what must not be left half done, even if the caller is cancelled meanwhile."""
+    work = asyncio.ensure_future(job)
     try:
         await asyncio.shield(work)
     except asyncio.CancelledError:
-        await asyncio.wait([work])
+        await asyncio.gather(asyncio.shield(work), return_exceptions=True)
         raise

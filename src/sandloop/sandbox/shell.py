@@ -1,40 +1,47 @@
-"""The lasting shell (`shell.sh`).
+"""The lasting shell (`inside/shell.sh`).
 
 After each command the shell sends its state out. So when it exits, is killed or runs past its time, a new one
 takes its place and nothing is lost but the table of jobs.
 """
 
 import asyncio
+import re
 import secrets
+from asyncio import FIRST_COMPLETED
 
 from sandloop.core.errors import SandboxError
 from sandloop.sandbox.machine import Machine, finish
 from sandloop.sandbox.pipes import Tap, Transcript
-from sandloop.sandbox.supervisor import PATIENCE, Report, quote, script
+from sandloop.sandbox.supervisor import KIT, PATIENCE, Report, quote
 
 _PULSE = 0.2  # Seconds between checks that a silent shell is alive.
 _GRACE = 2  # Seconds for the shell to save its state before it is killed.
 TIMED_OUT = 124
+# Bash's and ours, which a new shell must not take over from an old one.
+_OWN_VARIABLES = re.compile(
+    r"(?m)^declare -\S+ (BASH\w*|DIRSTACK|EPOCHREALTIME|EPOCHSECONDS|E?UID|FUNCNAME|GROUPS|HISTCMD|LINENO|PIPESTATUS"
+    r"|PPID|S?RANDOM|SECONDS|SHELLOPTS|_|-|__sandloop_\w+)(=.*)?\n"
+)
 
 
 class Marked:
     """Passes output on until a mark, which may come in pieces, and drops what follows."""
 
     def __init__(self, mark: bytes, transcript: Transcript) -> None:
-        self.reached = asyncio.Event()
+        self.reached: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._mark = mark
         self._transcript = transcript
         self._held = b""
 
     def __call__(self, data: bytes) -> None:
-        if self.reached.is_set():
+        if self.reached.done():
             return
         data, found, _ = (self._held + data).partition(self._mark)
         start = data.rfind(self._mark[:1], -len(self._mark))
         cut = start if not found and start >= 0 and self._mark.startswith(data[start:]) else len(data)
         self._held = data[cut:]
         if found:
-            self.reached.set()
+            self.reached.set_result(None)
         self._transcript.add(data[:cut])
 
 
@@ -64,10 +71,10 @@ class Shell:
             raise SandboxError("bash no longer starts in the sandbox; start a new one")
 
     def _start(self) -> None:
-        lines = [script("shell.sh"), self._machine.plan.confinement, f"__sandloop_mark={self._mark}"]
+        lines = [f"source {KIT}/shell.sh", self._machine.plan.confinement, f"__sandloop_mark={self._mark}"]
         if self.state:
-            state = quote(self.state.decode(errors="surrogateescape"))
-            lines += ['__sandloop_variables; unset "${__sandloop_names[@]}"', f"eval {state}"]
+            state = quote(_OWN_VARIABLES.sub("", self.state.decode(errors="surrogateescape")))
+            lines += ["unset $(compgen -e)", f"eval {state}"]
         self._supervisor.send("start_shell " + quote("\n".join(lines)))
         self._alive = True
 
@@ -75,7 +82,7 @@ class Shell:
         lines = []
         if not self._alive:
             self._start()
-        if self._outlet is None:
+        if self._outlet is None or self._outlet.ended.done():
             path, self._outlet = await self._machine.outlet()
             lines.append(f"exec 98>{path}")
         tag, outlet, meter = self._supervisor.tag(), self._outlet, self._machine.meter
@@ -92,10 +99,8 @@ class Shell:
         try:
             in_time = await self._wait(tag, coming, timeout)
         finally:
-            if in_time:
-                await self._conclude(coming.result(), outlet, output)
-            else:
-                await finish(asyncio.ensure_future(self._interrupt(tag, coming, outlet, output)))
+            ending = self._conclude(coming, outlet, output) if in_time else self._interrupt(tag, coming, outlet, output)
+            await finish(ending)
         return coming.result(), not in_time
 
     async def _wait(self, tag: int, coming: asyncio.Future[Report], seconds: float) -> bool:
@@ -114,10 +119,11 @@ class Shell:
         await self._supervisor.ask(f'signal_shell KILL; wait "$shell"; stop {tag}; report {{tag}} stopped')
         if not await self._wait(tag, coming, PATIENCE):
             raise SandboxError("a command could not be stopped; start a new sandbox")
-        await self._conclude(coming.result(), outlet, output)
+        await self._conclude(coming, outlet, output)
         self._alive, self._outlet = False, None
 
-    async def _conclude(self, report: Report, outlet: Tap, output: Marked) -> None:
+    async def _conclude(self, coming: asyncio.Future[Report], outlet: Tap, output: Marked) -> None:
+        report = coming.result()
         how = report.words[:1]
         marked = how in (["ended"], ["exited"])
         self._alive = how == ["ended"]
@@ -125,13 +131,12 @@ class Shell:
             self.state = report.state
         if not self._alive or "background" in report.words:
             self._outlet = None
-        try:
-            if how != ["absent"]:
-                outlet.drain()
-            if not output.reached.is_set():
-                # A container's output comes by another road than its reports.
-                await asyncio.wait_for(output.reached.wait(), 10 if marked and not outlet.ended.done() else 0.1)
-        except TimeoutError:
+        outlet.drain()
+        if not output.reached.done():
+            # A container's output comes by another road than its reports.
+            await asyncio.wait(
+                [output.reached, outlet.ended], timeout=10 if marked else 0.1, return_when=FIRST_COMPLETED
+            )
+        if not output.reached.done():
             self._outlet = None
-        finally:
-            outlet.sink = None
+        outlet.sink = None

@@ -1,4 +1,4 @@
-"""The host's end of the line to process 1 of a sandbox (`supervisor.sh`)."""
+"""The host's end of the line to process 1 of a sandbox (`inside/supervisor.sh`)."""
 
 import asyncio
 import itertools
@@ -6,23 +6,15 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
 
 from sandloop.core.errors import SandboxError
 from sandloop.sandbox.pipes import Tap, Transcript
 
+KIT = "/run/sandloop/kit"  # Where a sandbox finds the files of `inside/`.
 PATIENCE = 120  # Seconds for what takes milliseconds on an idle machine.
 _STATE_LIMIT = 8 * 2**20
 _REPORT = re.compile(rb"\0(\d{1,18}) ([^\0]{0,1000})\0")
 _UNFINISHED = re.compile(rb"\0(?:\d{0,18}|\d{1,18} [^\0]{0,1000})\Z")
-
-
-@cache
-def script(name: str) -> str:
-    """A shell script of this package, less its comments: bash reads a pipe one byte at a time."""
-    lines = (line.strip() for line in files("sandloop.sandbox").joinpath(name).read_text().splitlines())
-    return "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))
 
 
 def quote(text: str) -> str:
@@ -74,7 +66,7 @@ class Supervisor:
     async def connect(self, preamble: str) -> None:
         """Wait until process 1, which has been started on `streams`, takes orders."""
         self._let_go()
-        self.send(script("supervisor.sh") + preamble)
+        self.send(f"source {KIT}/supervisor.sh\n{preamble}")
         try:
             await self.ask("report {tag} ready")
         except SandboxError:

@@ -49,7 +49,7 @@ async def test_strict_and_tracing_options_show_nothing_of_the_machinery(box):
 
 
 async def test_a_timeout_keeps_the_output_and_kills_every_child(box):
-    await box.run("sleep 901 &")
+    await box.run("sleep 901 & FIRST=$!")
     command = """
         X=set; echo a
         (trap '' TERM INT HUP; sleep 902) &
@@ -58,7 +58,7 @@ async def test_a_timeout_keeps_the_output_and_kills_every_child(box):
     """
     done = await box.run(command, timeout=3)
     assert (done.output, done.timed_out) == ("a\n", True)
-    assert (await box.run(f"echo $X; {SLEEPERS}; kill -9 -1")).output == "set\nsleep 901\n"
+    assert (await box.run(f"echo $X; {SLEEPERS}; kill $FIRST")).output == "set\nsleep 901\n"
 
 
 @pytest.mark.parametrize("command", ["while :; do :; done", "trap '' TERM; while :; do :; done", "kill -STOP $$"])
@@ -84,8 +84,8 @@ async def test_nothing_waits_for_a_keyboard(box):
 
 
 async def test_a_background_job_lives_on_and_its_output_stays_out_of_later_results(box):
-    await box.run("(until [[ -e go ]]; do sleep 0.02; done; seq 100000; touch spoke; sleep 906) &")
-    done = await box.run("touch go; until [[ -e spoke ]]; do sleep 0.02; done; kill -0 $! && echo alive; kill -9 -1")
+    await box.run("(until [[ -e go ]]; do sleep 0.02; done; seq 100000; touch spoke; exec sleep 906) &")
+    done = await box.run("touch go; until [[ -e spoke ]]; do sleep 0.02; done; kill $! && echo alive")
     assert done.output == "alive\n"
 
 

@@ -81,25 +81,31 @@ def start(fds: list[int], argv: list[str], user: int | None, loans: list[tuple[s
     os.execve(argv[0], argv, {})
 
 
-def furnish(fds: list[int], ports: list[int], mounts: list[tuple[str, bool]]) -> list[int]:
-    """Before any command runs in a sandbox, pin paths with mounts, and make sockets that listen on its loopback.
+def _enter(process: int, name: str) -> None:
+    """Join one namespace of a sandbox's first process, with the rights that the sandbox itself has given up."""
+    namespace = os.open(f"ns/{name}", os.O_RDONLY, dir_fd=process)
+    _checked(_libc.setns(fcntl.ioctl(namespace, _GET_OWNING_USER_NAMESPACE), 0))
+    _checked(_libc.setns(namespace, 0))
 
-    `fds` holds the /proc folder of its first process. A mount is a path, and whether it is to be read-only.
-    """
-    network, files = (os.open(f"ns/{name}", os.O_RDONLY, dir_fd=fds[0]) for name in ("net", "mnt"))
-    _checked(_libc.setns(fcntl.ioctl(network, _GET_OWNING_USER_NAMESPACE), 0))
-    _checked(_libc.setns(network, 0))
-    if mounts:
-        _checked(_libc.setns(files, 0))
+
+def listen(fds: list[int], ports: list[int]) -> list[int]:
+    """Make sockets that listen in a sandbox's network. `fds` holds the /proc folder of its first process."""
+    _enter(fds[0], "net")
+    listeners = [sockets.socket() for _ in ports]
+    for listener, port in zip(listeners, ports, strict=True):
+        listener.bind(("", port))  # There is only the loopback, but it may not be up yet.
+        listener.listen(128)
+    return [listener.detach() for listener in listeners]
+
+
+def pin(fds: list[int], mounts: list[tuple[str, bool]]) -> list[int]:
+    """Before any command has run, mount each path on itself, read-only if it is marked so."""
+    _enter(fds[0], "mnt")
     for path, read_only in mounts:
         if os.path.realpath(path) != path:
             raise OSError(f"{path} leads through a link")
         _bind(path, path, _READ_ONLY if read_only else 0)
-    listeners = [sockets.socket() for _ in ports]
-    for listener, port in zip(listeners, ports, strict=True):
-        listener.bind(("127.0.0.1", port))
-        listener.listen(128)
-    return [listener.detach() for listener in listeners]
+    return []
 
 
 def _carry_out(message: bytes, reply: int, fds: list[int]) -> None:
@@ -108,7 +114,7 @@ def _carry_out(message: bytes, reply: int, fds: list[int]) -> None:
     signals.signal(signals.SIGCHLD, signals.SIG_DFL)
     try:
         name, arguments = marshal.loads(message)
-        made = (start if name == "start" else furnish)(fds, *arguments)
+        made = globals()[name](fds, *arguments)
         answer.sendmsg([b"\0"], [(sockets.SOL_SOCKET, sockets.SCM_RIGHTS, struct.pack(f"{len(made)}i", *made))])
     except Exception as error:
         answer.send(ascii(str(error))[1:-1].encode())

@@ -85,5 +85,9 @@ async def start(argv: Sequence[str], fds: Sequence[int], loans: Sequence[tuple[s
     await _request("start", fds, list(argv), STAND_IN if is_root() else None, list(loans))
 
 
-async def furnish(process: int, ports: Sequence[int], mounts: Sequence[tuple[str, bool]]) -> list[socket.socket]:
-    return [socket.socket(fileno=fd) for fd in await _request("furnish", [process], list(ports), list(mounts))]
+async def listen(process: int, ports: Sequence[int]) -> list[socket.socket]:
+    return [socket.socket(fileno=fd) for fd in await _request("listen", [process], list(ports))]
+
+
+async def pin(process: int, mounts: Sequence[tuple[str, bool]]) -> None:
+    await _request("pin", [process], list(mounts))

@@ -1,8 +1,8 @@
 """One bubblewrap sandbox."""
 
 import asyncio
-import json
 import os
+import re
 import shutil
 import signal
 from collections.abc import AsyncIterator, Generator, Sequence
@@ -23,7 +23,7 @@ from sandloop.sandbox.machine import Machine, finish
 from sandloop.sandbox.network.registries import addresses
 from sandloop.sandbox.pipes import Sink, Tap, Transcript
 from sandloop.sandbox.plan import Plan
-from sandloop.sandbox.supervisor import quote
+from sandloop.sandbox.supervisor import KIT, quote
 
 _PIPES = "/run/sandloop/pipes"
 _ISOLATION = """
@@ -56,10 +56,10 @@ class Bubble(Machine):
         bubble = cls(stack, plan, lent)
         try:
             # A start that was cut short could leave a process or a thread at work in the folder.
-            await finish(asyncio.ensure_future(bubble._start(original)))
+            await finish(bubble._start(original))
             yield bubble
         finally:
-            await finish(asyncio.ensure_future(bubble._close()))
+            await finish(bubble._close())
 
     def fork(self) -> AbstractAsyncContextManager[Machine]:
         return self.started(self._stack, self.plan, self._lent, self)
@@ -125,17 +125,14 @@ class Bubble(Machine):
         layout.mount()
         mounts = [*layout.arguments, "--proc", "/proc", "--dev", "/dev"]
         mounts += ["--size", str(allowance.memory // 2), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
-        mounts += ["--ro-bind", str(await kit.kit_folder()), kit.KIT]
+        mounts += ["--ro-bind", str(await kit.kit_folder()), KIT]
         mounts += ["--ro-bind", str(make_folder(self._pipes)), _PIPES]
         limits = f"ulimit -u {allowance.processes + RESERVE}\n"
-        pid = await self._launch(mounts, limits + kit.preamble(self.plan))
-        self._process = self._hold(os.pidfd_open(pid))
-        process = self._hold(os.open(f"/proc/{pid}", os.O_RDONLY))
+        process = await self._launch(mounts, limits + kit.preamble(self.plan))
         self._root = self._hold(os.open("root", os.O_RDONLY, dir_fd=process))
         pins = [(path, False) for path in self.plan.pinned] + [(path, True) for path in self.plan.protected]
-        for listener in await launcher.furnish(process, self.gate.ports, pins):
-            self.gate.listen(listener)
         if pins:
+            await launcher.pin(process, pins)
             self.supervisor.send('cd "$PWD"')  # Or relative paths would lead under the new mounts.
         self.meter = Watch(allowance, self._root, str(layout.upper), free, self._end_overrun)
         self.meter.disk_used = original.meter.disk_used if original else 0
@@ -143,20 +140,31 @@ class Bubble(Machine):
         self._held.callback(self.meter.stop)
 
     async def _launch(self, mounts: list[str], preamble: str) -> int:
-        """Start the supervisor, and give its process id."""
+        """Start the supervisor, and give its open /proc folder."""
         argv = [program.find(), *_ISOLATION.split(), *mounts, "--setenv", "PATH", kit.SYSTEM_PATH]
         argv += ["bash", "--norc", "--noprofile"]
         (rules, rules_end), (info, info_end) = os.pipe(), os.pipe()
-        with open(info, "rb", buffering=0) as information:
+        with open(info, "rb"):
             with open(rules, "rb"), open(info_end, "wb"):
                 with open(rules_end, "wb") as file:
                     file.write(seccomp.program())
                 await launcher.start(argv, [*self.supervisor.streams, rules, info_end], self._layout.loans)
-            try:
-                await self.supervisor.connect(preamble)
-            except SandboxError as error:
-                raise program.unavailable(str(error)) from None
-            return int(json.loads(information.read(4096))["child-pid"])
+            # The network is ready long before the mounts are, so the gate is put in place meanwhile.
+            both = (self.supervisor.connect(preamble), self._attach(info))
+            failure, process = await asyncio.gather(*both, return_exceptions=True)
+        if failure or isinstance(process, BaseException):
+            raise program.unavailable(str(failure or process))
+        return process
+
+    async def _attach(self, info: int) -> int:
+        await launcher.readable(info)
+        if not (found := re.search(rb'"child-pid": (\d+)', os.read(info, 4096))):
+            raise SandboxError("it named no process")
+        self._process = self._hold(os.pidfd_open(int(found[1])))
+        process = self._hold(os.open(b"/proc/" + found[1], os.O_RDONLY))
+        for listener in await launcher.listen(process, self.gate.ports):
+            self.gate.listen(listener)
+        return process
 
     async def _copy_to(self, upper: Path) -> None:
         if self._process is None:

@@ -27,7 +27,7 @@ from sandloop.sandbox.machine import Machine, finish
 from sandloop.sandbox.network.registries import APT_SOURCES, addresses, urls_in
 from sandloop.sandbox.pipes import Sink, Tap, Transcript
 from sandloop.sandbox.plan import Plan, parents
-from sandloop.sandbox.supervisor import PATIENCE, encode, quote, script
+from sandloop.sandbox.supervisor import KIT, PATIENCE, encode, quote
 
 DEFAULT_IMAGE = "python:3.12-slim"
 _CONFINED = ("--rm", "--interactive", "--user=0", "--cap-drop=ALL", "--security-opt=no-new-privileges")
@@ -72,10 +72,10 @@ class Container(Machine):
     ) -> AsyncIterator["Container"]:
         container = cls(engine, image, plan)
         try:
-            await finish(asyncio.ensure_future(container._start(original)))
+            await finish(container._start(original))
             yield container
         finally:
-            await finish(asyncio.ensure_future(container._close()))
+            await finish(container._close())
 
     def fork(self) -> AbstractAsyncContextManager[Machine]:
         return self.started(self._engine, self._image, self.plan, self)
@@ -165,7 +165,7 @@ class Container(Machine):
         self._client = await self._engine.spawn(command, *self.supervisor.streams)
         folders = " ".join(map(quote, (plan.folders.working_dir, plan.folders.input_dir, plan.folders.output_dir)))
         try:
-            await self.supervisor.connect(f"{script('containers/gauge.sh')}mkdir -p {folders}\n{self._preamble}")
+            await self.supervisor.connect(f"source {KIT}/gauge.sh\nmkdir -p {folders}\n{self._preamble}")
         except SandboxError as error:
             cure = "the image needs bash, and `sandloop doctor` checks the rest"
             raise SandboxError(f"{self._engine.kind} could not start the sandbox ({error}); {cure}") from None
@@ -182,7 +182,7 @@ class Container(Machine):
         options += ["--log-driver=none", "--no-healthcheck", "--workdir=/"]
         options += [f"--memory={allowance.memory}", f"--memory-swap={allowance.memory}"]
         options += [f"--shm-size={allowance.memory // 2}", f"--pids-limit={allowance.processes + RESERVE}"]
-        options += [_mount(kit.KIT, kit_folder)]
+        options += [_mount(KIT, kit_folder)]
         options += [f"--env={name}=" for lower in _PROXIES for name in (lower, lower.upper())]
         if self._engine.kind == "podman":  # Its own profile lets a container make user namespaces.
             (folder / "seccomp.json").write_text(json.dumps(seccomp.profile()))
@@ -247,7 +247,8 @@ class Container(Machine):
         await relay(self._engine, ["exec", "--interactive", self._name, "perl"], self.gate, self._network)
         if self.plan.rules.mode != "off" or self.plan.rules.allowed:
             # An image without Perl gets its relay from a second container on the same loopback.
-            beside = ["run", *_CONFINED, f"--network=container:{self._name}", "--entrypoint=perl", DEFAULT_IMAGE]
+            beside = ["run", *_CONFINED, f"--network=container:{self._name}", "--entrypoint=perl"]
+            beside += [_mount(KIT, await kit.kit_folder()), DEFAULT_IMAGE]
             await relay(self._engine, beside, self.gate, self._network)
             text = f"The sandbox has no network: that needs perl in the image, or the image {DEFAULT_IMAGE}."
             self.plan.on_event(Notice(text, "warning"))
@@ -260,6 +261,7 @@ class Container(Machine):
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._network.set()
         await self.disconnect()
         if self._client:
             try:

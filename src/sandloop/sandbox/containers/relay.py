@@ -1,4 +1,4 @@
-"""The host's end of `relay.pl`."""
+"""The host's end of `inside/relay.pl`."""
 
 import asyncio
 import socket
@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from sandloop.sandbox.containers.engine import Engine, end
 from sandloop.sandbox.network.gate import Gate
-from sandloop.sandbox.supervisor import script
+from sandloop.sandbox.supervisor import KIT
 
 _FRAME = struct.Struct("!IHI")
 _CHUNK = 2**16
@@ -20,7 +20,7 @@ async def relay(engine: Engine, prefix: Sequence[str], gate: Gate, settled: asyn
 
     `settled` is clear while a relay is starting.
     """
-    command = [*prefix, "-e", script("containers/relay.pl"), *map(str, gate.ports)]
+    command = [*prefix, f"{KIT}/relay.pl", *map(str, gate.ports)]
     failures = 0
     while failures < 2:
         settled.clear()

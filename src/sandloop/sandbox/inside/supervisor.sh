@@ -2,19 +2,12 @@
 # Signals from inside cannot kill process 1, and all that it does in an emergency needs no new process.
 
 exec 3>&1 4>&2 >/dev/null 2>&1
+source "${BASH_SOURCE%/*}/tags.sh"
 set -m # Children get their own process group, and do not inherit an ignored SIGINT.
 trap : HUP INT QUIT TERM PIPE
 
 # report ID TEXT: one short write, which other writers cannot split.
 report() { printf '\0%s %s\0' "$1" "$2" >&3; }
-
-# Whatever a command starts inherits its tag, which is the otherwise unused limit on file locks.
-# Unlike a process group or a variable, it outlasts setsid, a double fork and `env -i`.
-__sandloop_tagged() {
-    local limits
-    IFS= builtin read -rd '' limits <"$1/limits"
-    [[ $limits == *"Max file locks            "$2" "* ]]
-}
 
 # start_shell SCRIPT
 start_shell() {
@@ -22,7 +15,6 @@ start_shell() {
     coproc { exec bash --norc --noprofile >&3 2>&4 3>&- 4>&-; }
     shell=$!
     exec 9>&"${COPROC[1]}"
-    declare -f __sandloop_tagged >&9
     printf '%s\n' "$1" >&9
 }
 

@@ -2,23 +2,7 @@
 
 exec 97>&1 98>&2 >/dev/null 2>&1
 shopt -s expand_aliases
-
-# Lists in __sandloop_names the variables that are the user's, not bash's.
-__sandloop_variables() {
-    local __sandloop_name
-    __sandloop_names=()
-    for __sandloop_name in "${!A@}" "${!B@}" "${!C@}" "${!D@}" "${!E@}" "${!F@}" "${!G@}" "${!H@}" "${!I@}" \
-        "${!J@}" "${!K@}" "${!L@}" "${!M@}" "${!N@}" "${!O@}" "${!P@}" "${!Q@}" "${!R@}" "${!S@}" "${!T@}" \
-        "${!U@}" "${!V@}" "${!W@}" "${!X@}" "${!Y@}" "${!Z@}" "${!_@}" "${!a@}" "${!b@}" "${!c@}" "${!d@}" \
-        "${!e@}" "${!f@}" "${!g@}" "${!h@}" "${!i@}" "${!j@}" "${!k@}" "${!l@}" "${!m@}" "${!n@}" "${!o@}" \
-        "${!p@}" "${!q@}" "${!r@}" "${!s@}" "${!t@}" "${!u@}" "${!v@}" "${!w@}" "${!x@}" "${!y@}" "${!z@}"; do
-        case $__sandloop_name in
-        BASH* | COMP_WORDBREAKS | DIRSTACK | EPOCHSECONDS | EPOCHREALTIME | EUID | FUNCNAME | GROUPS | HISTCMD) ;;
-        LINENO | PIPESTATUS | PPID | PWD | RANDOM | SECONDS | SHELLOPTS | SRANDOM | UID | _ | __sandloop_*) ;;
-        *) __sandloop_names+=("$__sandloop_name") ;;
-        esac
-    done
-}
+source "${BASH_SOURCE%/*}/tags.sh"
 
 # __sandloop_begin TAG LAST_STATUS LARGEST_FILE
 __sandloop_begin() {
@@ -38,12 +22,11 @@ __sandloop_end() {
         [[ $__sandloop_process == /proc/1 || $__sandloop_process == "/proc/$$" ]] && continue
         __sandloop_tagged "$__sandloop_process" "$__sandloop_tag" && __sandloop_left=background && break
     done
-    __sandloop_variables
     [[ $1 == ended ]] || __sandloop_options=${__sandloop_options/errexit:/}
     {
         builtin printf 'shopt -s %s\ncd -- %q\n' "${BASHOPTS//:/ }" "$PWD"
         builtin umask -p
-        builtin declare -p "${__sandloop_names[@]}"
+        builtin declare -p
         builtin declare -f
         builtin alias -p
         builtin printf 'set -o %s\n\0%s\0' "${__sandloop_options//:/ -o }" "$__sandloop_tag $1 $2 $__sandloop_left"
