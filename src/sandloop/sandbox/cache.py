@@ -82,8 +82,8 @@ def make_folder(path: Path, mode: int = 0o755) -> Path:
 
 def remove(path: Path) -> None:
     """Delete a tree in which nothing runs any more. Unlike `shutil`, these tools cope with any depth and mode."""
-    unlock = "" if is_root() else 'chmod -R u+rwx -- "$1"; '
-    command = ["/bin/sh", "-c", unlock + 'exec rm -rf -- "$1"', "sh", str(path)]
+    unlock = "" if is_root() else 'chmod -R u+rwx "$1"; '
+    command = ["/bin/sh", "-c", unlock + 'exec rm -rf "$1"', "sh", str(path)]
     subprocess.run(command, env={"PATH": os.defpath}, stderr=subprocess.DEVNULL, start_new_session=True)
 
 

@@ -2,7 +2,9 @@
 
 import re
 import time
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from sandloop.core.errors import SandboxError, UsageError
 from sandloop.core.events import Event, Listener, Network, Notice
@@ -32,6 +34,14 @@ _PACKAGES = f"""
 grep -hE '^(Package|Version):' /var/lib/dpkg/status
 printf '%s\\n' {{{VENV},/usr/local}}/lib/python*/*-packages/*.dist-info
 """
+
+
+Files = TypeVar("Files", bound=Hashable)  # What a kind of sandbox starts from.
+_offline: set[Hashable] = set()
+
+
+class _NoToolsError(SandboxError):
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,14 +74,25 @@ class Recipe:
             tail = "\n".join(done.output.strip().splitlines()[-12:])
             if self.kind == "setup":
                 raise UsageError(f"--setup {ending}; mend the command and run again. Its last output:\n{tail}")
-            raise SandboxError(f"installing the tools {ending}; check that pip works on this machine:\n{tail}")
+            cure = "check that pip works on this machine, or do without them by --network off"
+            raise _NoToolsError(f"installing the sandbox's tools {ending}; {cure}. The last output:\n{tail}")
         return digest((await box.exec(["bash", "-c", _PACKAGES])).stdout)
 
 
-def tools(plan: Plan) -> Recipe:
-    """The same for everyone, whatever their own settings allow."""
-    bare = Plan.of(SandboxSettings(), _without_hosts(plan.on_event))
-    return Recipe("tools", "Installing Python's scientific tools in the sandbox", _TOOLS, bare, digest(_TOOLS))
+async def with_tools(plan: Plan, bare: Files, extend: Callable[[Recipe], Awaitable[Files]]) -> Files:
+    """Add the standard tools. Only with `--network off`, as on a machine that is offline, may they be missing."""
+    if plan.rules.mode != "off" or bare not in _offline:
+        builder = Plan.of(SandboxSettings(), _without_hosts(plan.on_event))
+        try:
+            return await extend(
+                Recipe("tools", "Installing scientific tools for Python", _TOOLS, builder, digest(_TOOLS))
+            )
+        except _NoToolsError:
+            if plan.rules.mode != "off":
+                raise
+            _offline.add(bare)
+    plan.on_event(Notice("The sandbox lacks NumPy and the other tools, which could not be installed.", "warning"))
+    return bare
 
 
 def setup(plan: Plan) -> Recipe | None:

@@ -12,6 +12,8 @@ import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
 from sandloop.core.errors import SandboxError
@@ -25,6 +27,7 @@ from sandloop.sandbox.tree import Entry
 
 DIFF_LIMIT = 24_000  # Characters.
 _TEXT_LIMIT = 2**20  # A larger file is reported as changed, without its lines.
+_MATCHED_LINES = 2000
 _SETTLED = 50_000_000  # Nanoseconds. A file changed more recently could change again within the same tick of its clock.
 
 
@@ -110,13 +113,14 @@ async def put(
     machine: Machine, folder: str, remove: Iterable[str], add: list[Entry], unlock: Iterable[str] = ()
 ) -> None:
     """Change a folder in place: make the folders in `unlock` writable, delete some names, and unpack entries."""
-    lines = [f"chmod u+rwx -- {quote(f'{folder}/{name}')}" for name in unlock]
+    top = quote(folder)
+    lines = [f"[[ -d {top} && ! -L {top} ]] || rm -f {top}; mkdir -p {top}; chmod u+rwx {top}"]
+    lines += [f"chmod u+rwx {quote(f'{folder}/{name}')}" for name in unlock]
     doomed = [quote(f"{folder}/{name}") for name in remove]
     for start in range(0, len(doomed), 200):
         names = " ".join(doomed[start : start + 200])
         lines.append(f"rm -rf -- {names}")
-    if lines:
-        await machine.execute("\n".join(lines), b"", Transcript().add, Transcript().add)
+    await machine.execute("\n".join(lines), b"", Transcript().add, Transcript().add)
     if add:
         with tempfile.TemporaryFile() as archive:
             await asyncio.to_thread(tree.pack, tree.under(folder, add), archive)
@@ -162,7 +166,7 @@ class Moment:
         locked = [name for name in touched if is_folder(now, name) and now[name].entry.mode & 0o700 != 0o700]
         remove = [name for name in changed if name in now and not (is_folder(then, name) and is_folder(now, name))]
         add = [then[name].entry for name in sorted({*changed, *locked}) if name in then]
-        await put(self._machine, self._folder, remove, add, ["", *locked])
+        await put(self._machine, self._folder, remove, add, locked)
 
 
 @asynccontextmanager
@@ -199,11 +203,19 @@ def _describe(name: str, old: Kept | None, new: Kept | None) -> str:
     head = f"--- {f'a/{label}' if old else '/dev/null'}\n+++ {f'b/{label}' if new else '/dev/null'}\n"
     if old and new and old.entry.mode != new.entry.mode:
         head += f"mode {old.entry.mode:o} changed to {new.entry.mode:o}\n"
-    before, after = _lines(old), _lines(new)
-    hunks = list(difflib.unified_diff(before, after))[2:]
+    hunks = _hunks(_lines(old), _lines(new))
     if not hunks and old and new and old.entry.mode == new.entry.mode:
         hunks = ["the content differs\n"]
     return head + "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in hunks)
+
+
+def _hunks(before: list[str], after: list[str]) -> list[str]:
+    """Matching lines takes time by the square of their number, and only the start of a long change is shown anyway."""
+    start, end = (sum(1 for _ in takewhile(bool, map(eq, before[::step], after[::step]))) for step in (1, -1))
+    if max(len(before), len(after)) - start - end <= _MATCHED_LINES:
+        return list(difflib.unified_diff(before, after))[2:]
+    shown = start + _MATCHED_LINES
+    return [*list(difflib.unified_diff(before[:shown], after[:shown]))[2:], "[... later lines differ too ...]\n"]
 
 
 def _lines(kept: Kept | None) -> list[str]:

@@ -103,10 +103,15 @@ def _opened(parent: int, name: str, kind: int) -> Iterator[int]:
         needed = 0o500 if kind == stat.S_IFDIR else 0o400
         if status.st_mode & needed != needed and status.st_uid == os.geteuid() != 0:
             os.chmod(path, status.st_mode | needed)
-            stack.callback(os.chmod, path, status.st_mode)
+            stack.callback(_relock, path, status.st_mode | needed, status.st_mode)
         fd = os.open(path, os.O_RDONLY)
         stack.callback(os.close, fd)
         yield fd
+
+
+def _relock(path: str, ours: int, before: int) -> None:
+    if os.stat(path).st_mode == ours:  # Else the sandbox has set a mode of its own meanwhile.
+        os.chmod(path, before)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from benchmarks import engines
 from sandloop.core.errors import SandboxError
 from sandloop.core.events import Notice
 from sandloop.core.settings import SandboxSettings
-from sandloop.sandbox import cache, open_sandbox
+from sandloop.sandbox import cache, open_sandbox, recipes
 
 
 def start(on_event=lambda event: None, **options):
@@ -54,6 +54,18 @@ async def test_apt_can_replace_a_package_of_the_host():
     async with start(timeout=250) as box:
         done = await box.run("apt-get update; apt-get install --reinstall hostname && stat -c %u /bin/hostname")
         assert done.output.endswith("\n0\n"), done.output
+
+
+async def test_tools_that_cannot_be_installed_are_an_error_unless_the_network_is_off(monkeypatch):
+    monkeypatch.setattr(recipes, "_TOOLS", "echo no route; false")
+    monkeypatch.setattr(recipes, "_offline", set())
+    with pytest.raises(SandboxError, match=r"(?s)--network off.*no route"):
+        async with start():
+            pass
+    events = []
+    async with start(events.append, network="off") as box:
+        assert (await box.run("echo on")).output == "on\n"
+    assert events[-1].kind == "warning"
 
 
 async def test_large_inputs_are_not_copied(lay, tmp_path):

@@ -64,7 +64,8 @@ async def test_export_of_a_missing_folder_is_empty(box, tmp_path):
 async def test_a_fork_has_the_files_and_state_and_then_goes_its_own_way(box):
     await box.run(
         """echo 1 >kept; echo 2 >/usr/local/bin/tool; rm /usr/bin/tac; rm -r /usr/share/doc/bash /etc/terminfo
-        mkdir /etc/terminfo; touch locked; chmod 0 locked; unset TERM; V='a b'; f() { echo f; }; cd output; sleep 99 &"""
+        mkdir /etc/terminfo; touch locked; chmod 0 locked; unset TERM; V='a b'; f() { echo f; }; cd output
+        sleep 99 &"""
     )
     async with box.fork() as twin:
         done = await twin.run(

@@ -116,8 +116,8 @@ async def test_a_snapshot_shows_changes_and_puts_all_back(start, app):
                 r"""sleep 99 &
                 touch -r same /tmp/time; echo bbbb >same; touch -r /tmp/time same
                 rm -r empty pipe input/app/tests; echo 2 >ro/f; ln -sf y link; chmod +x input/app/old.txt
-                echo 'print(2)' >input/app/main.py; mkdir -p new/deep; printf '\0' >new/deep/$'odd\xff'; chmod 0 new/deep
-                echo file >empty; rmdir output; ln -s /tmp output"""
+                echo 'print(2)' >input/app/main.py; mkdir -p new/deep; printf '\0' >new/deep/$'odd\xff'
+                chmod 0 new/deep; echo file >empty; rmdir output; ln -s /tmp output"""
             )
             diff = await snapshot.diff()
             for part in ("-print(1)\n+print(2)\n", "--- a/input/app/tests/test_main.py\n+++ /dev/null", "+bbbb"):
@@ -133,7 +133,7 @@ async def test_a_flood_of_changes_hides_no_edit_and_the_shell_survives_losing_it
         await box.run("seq 100000 >a; touch b{1..500}; echo pass >input/app/tests/test_main.py")
         diff = await snapshot.diff()
         assert "-assert True\n+pass\n" in diff and len(diff) < 25_000
-        await box.run("cd input/app/tests; rm -r /testbed/input")
+        await box.run("cd input/app/tests; rm -r /testbed; ln -s /tmp /testbed")
         await snapshot.restore()
         assert (await box.run("cat test_main.py")).output == "assert True\n"
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from glob import glob
 from pathlib import Path
 
@@ -47,7 +47,7 @@ async def start(plan: Plan) -> AsyncIterator[Bubble]:
         stack = await host.host_stack(plan.on_event)
         # Tools that needed nothing from apt are good for as long as the host keeps its Python.
         basis = _python() if _has_tools() else stack.layers
-        stack = await _extend(stack, recipes.tools(plan), basis)
+        stack = await recipes.with_tools(plan, stack, partial(_extend, stack, basis=basis))
     if recipe := await asyncio.to_thread(recipes.setup, plan) if plan.settings.setup else None:
         stack = replace(await _extend(stack, recipe, stack.layers), has_inputs=bool(recipe.plan.inputs))
     async with _with_inputs(stack, plan) as bubble:

@@ -108,6 +108,11 @@ def pin(fds: list[int], mounts: list[tuple[str, bool]]) -> list[int]:
     return []
 
 
+def hold(fds: list[int]) -> list[int]:
+    """Nothing but keep `fds` open, as every fork does until its caller hangs up."""
+    return []
+
+
 def _carry_out(message: bytes, reply: int, fds: list[int]) -> None:
     """In the fork. The reply is an error's text, or descriptors, or after `start` just the end of the stream."""
     answer = sockets.socket(fileno=fcntl.fcntl(reply, fcntl.F_DUPFD_CLOEXEC, 2 * FD_LIMIT))
@@ -116,6 +121,7 @@ def _carry_out(message: bytes, reply: int, fds: list[int]) -> None:
         name, arguments = marshal.loads(message)
         made = globals()[name](fds, *arguments)
         answer.sendmsg([b"\0"], [(sockets.SOL_SOCKET, sockets.SCM_RIGHTS, struct.pack(f"{len(made)}i", *made))])
+        answer.recv(1)
     except Exception as error:
         answer.send(ascii(str(error))[1:-1].encode())
 

@@ -9,8 +9,8 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 
 from sandloop.core.errors import SandboxError
@@ -24,7 +24,13 @@ class _Helper:
         with theirs:
             command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("helper.py")), str(self.owner)]
             self.process = subprocess.Popen(
-                command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, cwd="/", umask=0o022, start_new_session=True
+                command,
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                umask=0o022,
+                start_new_session=True,
             )
         atexit.register(self.close)
         # The usual soft limit of 1,024 open files would be used up by 150 sandboxes.
@@ -60,7 +66,9 @@ async def readable(fd: int) -> None:
         loop.remove_reader(fd)
 
 
-async def _request(name: str, fds: Sequence[int], *arguments: object) -> list[int]:
+@asynccontextmanager
+async def _request(name: str, fds: Sequence[int], *arguments: object) -> AsyncIterator[list[int]]:
+    """The descriptors that a fork of the helper answers with. It lives until the block ends."""
     message = marshal.dumps((name, arguments))  # type: ignore[arg-type]
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours:
@@ -73,21 +81,29 @@ async def _request(name: str, fds: Sequence[int], *arguments: object) -> list[in
                 await asyncio.sleep(0.01)
         await readable(ours.fileno())
         answer, made, _, _ = socket.recv_fds(ours, 4096, 253)
-    for fd in made:
-        os.set_inheritable(fd, False)
-    if answer != b"\0" and (answer or name != "start"):
-        raise SandboxError(answer.decode() or "sandloop's helper process was killed; try again")
-    return made
+        for fd in made:
+            os.set_inheritable(fd, False)
+        if answer != b"\0" and (answer or name != "start"):
+            raise SandboxError(answer.decode() or "sandloop's helper process was killed; try again")
+        yield made
 
 
 async def start(argv: Sequence[str], fds: Sequence[int], loans: Sequence[tuple[str, str]] = ()) -> None:
     """Start a program as the sandboxes' user. It dies with this process if it asks to die with its parent."""
-    await _request("start", fds, list(argv), STAND_IN if is_root() else None, list(loans))
+    async with _request("start", fds, list(argv), STAND_IN if is_root() else None, list(loans)):
+        pass
 
 
 async def listen(process: int, ports: Sequence[int]) -> list[socket.socket]:
-    return [socket.socket(fileno=fd) for fd in await _request("listen", [process], list(ports))]
+    async with _request("listen", [process], list(ports)) as made:
+        return [socket.socket(fileno=fd) for fd in made]
 
 
 async def pin(process: int, mounts: Sequence[tuple[str, bool]]) -> None:
-    await _request("pin", [process], list(mounts))
+    async with _request("pin", [process], list(mounts)):
+        pass
+
+
+def holding(fd: int) -> AbstractAsyncContextManager[object]:
+    """Have another process keep a descriptor until the block ends, and bear the cost of the last close."""
+    return _request("hold", [fd])

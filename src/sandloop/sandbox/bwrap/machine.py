@@ -6,7 +6,7 @@ import re
 import shutil
 import signal
 from collections.abc import AsyncIterator, Generator, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -128,19 +128,18 @@ class Bubble(Machine):
         mounts += ["--ro-bind", str(await kit.kit_folder()), KIT]
         mounts += ["--ro-bind", str(make_folder(self._pipes)), _PIPES]
         limits = f"ulimit -u {allowance.processes + RESERVE}\n"
-        process = await self._launch(mounts, limits + kit.preamble(self.plan))
-        self._root = self._hold(os.open("root", os.O_RDONLY, dir_fd=process))
+        await self._launch(mounts, limits + kit.preamble(self.plan))
+        self._root = self._hold(os.open("root", os.O_RDONLY, dir_fd=self._proc))
         pins = [(path, False) for path in self.plan.pinned] + [(path, True) for path in self.plan.protected]
         if pins:
-            await launcher.pin(process, pins)
+            await launcher.pin(self._proc, pins)
             self.supervisor.send('cd "$PWD"')  # Or relative paths would lead under the new mounts.
         self.meter = Watch(allowance, self._root, str(layout.upper), free, self._end_overrun)
         self.meter.disk_used = original.meter.disk_used if original else 0
         self.meter.start()
         self._held.callback(self.meter.stop)
 
-    async def _launch(self, mounts: list[str], preamble: str) -> int:
-        """Start the supervisor, and give its open /proc folder."""
+    async def _launch(self, mounts: list[str], preamble: str) -> None:
         argv = [program.find(), *_ISOLATION.split(), *mounts, "--setenv", "PATH", kit.SYSTEM_PATH]
         argv += ["bash", "--norc", "--noprofile"]
         (rules, rules_end), (info, info_end) = os.pipe(), os.pipe()
@@ -151,20 +150,18 @@ class Bubble(Machine):
                 await launcher.start(argv, [*self.supervisor.streams, rules, info_end], self._layout.loans)
             # The network is ready long before the mounts are, so the gate is put in place meanwhile.
             both = (self.supervisor.connect(preamble), self._attach(info))
-            failure, process = await asyncio.gather(*both, return_exceptions=True)
-        if failure or isinstance(process, BaseException):
-            raise program.unavailable(str(failure or process))
-        return process
+            failures = list(filter(None, await asyncio.gather(*both, return_exceptions=True)))
+        if failures:
+            raise program.unavailable(str(failures[0]))
 
-    async def _attach(self, info: int) -> int:
+    async def _attach(self, info: int) -> None:
         await launcher.readable(info)
         if not (found := re.search(rb'"child-pid": (\d+)', os.read(info, 4096))):
             raise SandboxError("it named no process")
+        self._proc = self._hold(os.open(b"/proc/" + found[1], os.O_RDONLY))
         self._process = self._hold(os.pidfd_open(int(found[1])))
-        process = self._hold(os.open(b"/proc/" + found[1], os.O_RDONLY))
-        for listener in await launcher.listen(process, self.gate.ports):
+        for listener in await launcher.listen(self._proc, self.gate.ports):
             self.gate.listen(listener)
-        return process
 
     async def _copy_to(self, upper: Path) -> None:
         if self._process is None:
@@ -197,8 +194,16 @@ class Bubble(Machine):
         await asyncio.to_thread(self._held.close)
 
     async def _close(self) -> None:
-        await self._stop()
-        await self._scratch.discard()
+        async with AsyncExitStack() as later:
+            # Unmounting an overlay flushes its whole disk, which can take seconds. So that is left to the helper,
+            # and until the sandbox's own files are gone.
+            with suppress(OSError, SandboxError), ExitStack() as now:
+                if self._process is not None:
+                    mounts = os.open("ns/mnt", os.O_RDONLY, dir_fd=self._proc)
+                    now.callback(os.close, mounts)
+                    await later.enter_async_context(launcher.holding(mounts))
+            await self._stop()
+            await self._scratch.discard()
 
 
 def _spool(data: bytes | IO[bytes], path: Path) -> None:

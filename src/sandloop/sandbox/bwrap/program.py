@@ -59,7 +59,9 @@ def unavailable(complaint: str) -> UnavailableError:
     """Explain what bubblewrap said when it failed to start."""
     problem = f"bubblewrap cannot start a sandbox ({complaint.removeprefix('bwrap: ')})"
     if re.search("overlay|source path", complaint):
-        cure = "it needs Linux 5.14 or later, and SANDLOOP_CACHE_DIR set to a local disk such as ext4, XFS or Btrfs"
+        cure = (
+            "it needs Linux 5.14 or later, and SANDLOOP_CACHE_DIR on a local disk (ext4, XFS, Btrfs), not under /root"
+        )
         return UnavailableError(problem, cure)
     for name, (forbidding, cure) in _SWITCHES.items():
         switch = Path("/proc/sys", name)

@@ -83,7 +83,11 @@ class Watch(Meter):
             self._written |= self._active or bool(self.commands)
             self._check_processes(processes)
             self._check_memory(processes)
-            if recount or (self._written and (self._may_be_full() or self._looked - self._counted > _RECOUNT)):
+            if (
+                recount
+                or (processes and self._may_be_full())
+                or (self._written and self._looked - self._counted > _RECOUNT)
+            ):
                 self._check_disk(processes)
 
     def _read(self, pid: str, name: str) -> bytes:
@@ -163,20 +167,21 @@ class Watch(Meter):
         return self.disk_used + self._room - room > self.allowance.disk and room != self._room
 
     def _check_disk(self, processes: list[_Process]) -> None:
-        self._room, self._written = self._disk_room(), False
+        before, self._room, self._written = self._room, self._disk_room(), False
         used = self._count_unnamed(processes) - self.free
         fd = os.open(self._upper, os.O_RDONLY)
         try:
             statuses = (entry.status for entry in walk(fd, "") if entry.status)
             used += sum({status.st_ino: max(status.st_blocks * 512, _BLOCK) for status in statuses}.values())
         except UnreadableError:
-            used = max(self.disk_used, self.allowance.disk) + (2**28 if self._active else 1)  # Assume the worst.
+            # Assume the worst: it is full, and all that the disk has lost went here.
+            used = max(self.disk_used, self.allowance.disk + 1) + max(before - self._room, 0)
         finally:
             os.close(fd)
         now = time.monotonic()
         self._counted = now + (now - self._looked) / _SHARE
         if self.record_disk(used):
-            self._kill(self._processes() if self._active else [])
+            self._kill(self._processes())
         if self.overrun:
             self._on_overrun()
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from sandloop.core.errors import SandboxError
 from sandloop.core.events import Notice
@@ -16,7 +17,7 @@ from sandloop.sandbox.plan import Plan
 async def start(engine: Engine, plan: Plan) -> AsyncIterator[Container]:
     image = await _pull(engine, plan.settings.image or DEFAULT_IMAGE, plan)
     if not plan.settings.image:
-        image = await _extend(engine, image, recipes.tools(plan))
+        image = await recipes.with_tools(plan, image, partial(_extend, engine, image))
     if recipe := await asyncio.to_thread(recipes.setup, plan):
         image = await _extend(engine, image, recipe)
     async with Container.started(engine, image, plan) as container:

@@ -252,6 +252,7 @@ class Container(Machine):
             await relay(self._engine, beside, self.gate, self._network)
             text = f"The sandbox has no network: that needs perl in the image, or the image {DEFAULT_IMAGE}."
             self.plan.on_event(Notice(text, "warning"))
+        self._network.set()
 
     def _keep(self, task: asyncio.Task[object]) -> None:
         self._tasks.add(task)

@@ -15,28 +15,28 @@ _FRAME = struct.Struct("!IHI")
 _CHUNK = 2**16
 
 
-async def relay(engine: Engine, prefix: Sequence[str], gate: Gate, settled: asyncio.Event) -> None:
+async def relay(engine: Engine, prefix: Sequence[str], gate: Gate, listening: asyncio.Event) -> None:
     """Run the relay through `prefix`, again whenever it is killed. Returns if it cannot start.
 
-    `settled` is clear while a relay is starting.
+    `listening` is set while a relay listens.
     """
     command = [*prefix, f"{KIT}/relay.pl", *map(str, gate.ports)]
     failures = 0
     while failures < 2:
-        settled.clear()
+        listening.clear()
         process = await engine.spawn(command, subprocess.PIPE, subprocess.PIPE, subprocess.DEVNULL)
         assert process.stdin and process.stdout
         failures += 1
         try:
             with suppress(EOFError, OSError):
-                await process.stdout.readexactly(_FRAME.size)
+                if await process.stdout.readexactly(_FRAME.size) != bytes(_FRAME.size):
+                    continue  # Docker prints its own errors here.
                 failures = 0
-                settled.set()
+                listening.set()
                 await _carry(process.stdout, process.stdin, gate)
         finally:
             process.stdin.close()
             await end(process)
-    settled.set()
 
 
 async def _carry(frames: asyncio.StreamReader, back: asyncio.StreamWriter, gate: Gate) -> None:

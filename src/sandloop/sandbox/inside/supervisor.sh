@@ -12,7 +12,7 @@ report() { printf '\0%s %s\0' "$1" "$2" >&3; }
 # start_shell SCRIPT
 start_shell() {
     exec 9>&-
-    coproc { exec bash --norc --noprofile >&3 2>&4 3>&- 4>&-; }
+    coproc { exec -a bash "$BASH" --norc --noprofile >&3 2>&4 3>&- 4>&-; }
     shell=$!
     exec 9>&"${COPROC[1]}"
     printf '%s\n' "$1" >&9
