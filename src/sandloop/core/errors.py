@@ -20,14 +20,21 @@ class SandboxError(SandloopError):
 class TransientError(ProviderError):
     """A provider's failure that may pass if the request is sent again."""
 
-    def __init__(self, message: str, *, wait: float | None = None, rate_limit: bool = False) -> None:
+    def __init__(
+        self, message: str, *, wait: float | None = None, rate_limit: bool = False, unreachable: bool = False
+    ) -> None:
         super().__init__(message)
         self.wait = wait  # Seconds, from Retry-After.
         self.rate_limit = rate_limit
+        self.unreachable = unreachable  # No connection could be made at all.
 
 
 class ContextOverflowError(ProviderError):
     """The conversation is longer than the model can read."""
+
+
+class NoToolCallingError(ProviderError):
+    """The model or its server refuses tools, or drops them."""
 
 
 class BlockedError(SandloopError):

@@ -16,6 +16,7 @@ class Started:
     format: int
     settings: dict[str, Any]
     system: str
+    history: tuple[User | Reply | ToolResult, ...] = ()  # The conversation that this run goes on from.
     type: Literal["started"] = field(default="started", repr=False)
 
 

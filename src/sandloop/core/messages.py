@@ -45,6 +45,7 @@ class System:
     """The standing instructions."""
 
     text: str
+    examples: "tuple[User | Reply | ToolResult, ...]" = ()  # Shown only to a model that writes its calls as text.
 
 
 @dataclass(frozen=True, slots=True)

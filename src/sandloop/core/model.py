@@ -1,6 +1,6 @@
 """The `Model` protocol."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -20,6 +20,7 @@ class Request:
     seed: int | None = None
     temperature: float | None = None
     max_tokens: int | None = None
+    until: Callable[[str], bool] | None = None  # Given each new piece; a local model stops once it says True.
 
 
 @dataclass(frozen=True, slots=True)

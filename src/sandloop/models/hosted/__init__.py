@@ -1,0 +1,1 @@
+"""Models reached over HTTP, through pydantic-ai."""

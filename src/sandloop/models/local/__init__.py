@@ -1,0 +1,6 @@
+"""Models that run in this process, through transformers."""
+
+import os
+
+# OpenMP's threads spin while they wait. With anything else on the CPU, that makes writing up to ten times slower.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")

@@ -1,0 +1,77 @@
+"""Turns a conversation into token ids, keeping the ids that were sampled and keeping foreign text as text."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from sandloop.core.messages import Call, Message, Reply, System, ToolResult
+from sandloop.core.toolbox import Tool
+
+# Noncharacters, which Unicode keeps for a program's own use.
+_BREAK = "\ufdd0"
+_REPLY = "\ufdd1"
+
+
+class Encoder:
+    """A chat template and its tokenizer."""
+
+    def __init__(self, tokenizer: Any, end_ids: frozenset[int]) -> None:
+        self._tokenizer = tokenizer
+        self._end_ids = end_ids
+        added = tokenizer.added_tokens_decoder.values()
+        controls = [token.content for token in added if token.special or token.content.startswith("<")]
+        self._control = re.compile("|".join(re.escape(text) for text in controls if len(text) > 1) or "(?!)")
+
+    @property
+    def takes_tools(self) -> bool:
+        """Whether the template has a place for tools, and asks for calls in the form that we read."""
+        template = str(self._tokenizer.chat_template)
+        return "tools" in template and "<tool_call>" in template
+
+    def encode(self, messages: Sequence[Message], tools: Sequence[Tool]) -> list[int]:
+        """The prompt for the next reply. It extends the last reply's own ids, so caches and training see those."""
+        turns = [self._turn(message) for message in messages]
+        at = max((index for index, message in enumerate(messages) if isinstance(message, Reply)), default=0)
+        last = messages[at]
+        if not isinstance(last, Reply) or last.sample is None:
+            return self.ids(self._render(turns, tools))
+        turns[at] = {"role": "assistant", "content": _REPLY}
+        rest = self.ids(self._render(turns, tools).rpartition(_REPLY)[2])
+        sampled = last.sample.ids
+        if sampled and sampled[-1] in self._end_ids:  # The template ends the turn too.
+            rest = rest[next((index + 1 for index, token in enumerate(rest[:2]) if token in self._end_ids), 0) :]
+        return [*last.sample.prompt_ids, *sampled, *rest]
+
+    def ids(self, text: str) -> list[int]:
+        parts = text.split(_BREAK)
+        return [token for part in parts for token in self._tokenizer.encode(part, add_special_tokens=False)]
+
+    def _render(self, turns: list[dict[str, Any]], tools: Sequence[Tool]) -> str:
+        listed = [
+            {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
+            for t in tools
+        ]
+        return str(
+            self._tokenizer.apply_chat_template(turns, tools=listed or None, add_generation_prompt=True, tokenize=False)
+        )
+
+    def _turn(self, message: Message) -> dict[str, Any]:
+        if isinstance(message, System):
+            return {"role": "system", "content": message.text}
+        # A break inside each control token has its halves encoded apart, as ordinary text.
+        text = self._control.sub(lambda match: match[0][0] + _BREAK + match[0][1:], message.text.replace(_REPLY, ""))
+        if isinstance(message, ToolResult):
+            return {"role": "tool", "content": text, "name": message.name, "tool_call_id": message.call_id}
+        if not isinstance(message, Reply):
+            return {"role": "user", "content": text}
+        calls = {"tool_calls": [_tool_call(call) for call in message.calls]} if message.calls else {}
+        return {"role": "assistant", "content": text, **calls}
+
+
+def _tool_call(call: Call) -> dict[str, Any]:
+    arguments = {}
+    with suppress(ValueError, TypeError):
+        arguments = dict(json.loads(call.arguments))
+    return {"type": "function", "id": call.id, "function": {"name": call.name, "arguments": arguments}}

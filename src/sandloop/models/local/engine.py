@@ -1,0 +1,145 @@
+"""Generates on one thread for every caller: a request joins the running batch, and leaves it when it ends."""
+
+import queue
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.nn.functional import pad
+from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+
+from sandloop.models.local.prefixes import Layers, Prefixes
+from sandloop.models.local.sampling import Sampling
+
+MAX_BATCH = 64
+PREFIX_BYTES = 2 * 2**30
+READ_CHUNK = 256  # Tokens of a prompt between two looks at whether its caller has left.
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    """One sequence to extend. Both callbacks run on the engine's thread."""
+
+    ids: list[int]
+    sampling: Sampling
+    on_token: Callable[[int, float], bool]  # Takes a token and its log-probability; says whether to go on.
+    on_error: Callable[[Exception], None]
+    ruled_out: frozenset[int] = frozenset()  # For the first token only.
+    reused: int = 0  # Tokens of the prompt that did not have to be read.
+    ended: threading.Event = field(default_factory=threading.Event)
+
+
+class Engine:
+    """Runs a causal language model. Between steps, its cache covers all but the last token of every job."""
+
+    def __init__(self, network: Any) -> None:
+        self._network = network
+        # Recurrent layers keep a state that can be neither cropped nor padded: such models take one job at a time.
+        layers = DynamicCache(config=network.config).layers
+        self._croppable = all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers)
+        self._prefixes = Prefixes(PREFIX_BYTES)
+        self._waiting: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._jobs: list[Job] = []
+        self._cache: Any = None
+        self._closed = False
+        self._thread = threading.Thread(target=self._work, name="sandloop-engine", daemon=True)
+        self._thread.start()
+
+    def submit(self, job: Job) -> None:
+        self._waiting.put(job)
+
+    def forget(self) -> None:
+        """Drop the remembered prompts. Call it, with no job running, whenever the weights have changed."""
+        self._prefixes.clear()
+
+    def close(self) -> None:
+        self._closed = True
+        self._waiting.put(None)
+        self._thread.join()
+
+    def _work(self) -> None:
+        with torch.no_grad():
+            while not self._closed:
+                arrived = self._arrivals()
+                try:
+                    if arrived or any(job.ended.is_set() for job in self._jobs):
+                        self._regroup(arrived)
+                    elif self._jobs:
+                        self._step()
+                except Exception as error:  # Out of memory, most likely. Callers must hear of it, or wait for ever.
+                    for job in {*self._jobs, *arrived}:
+                        job.on_error(error)
+                    self._jobs, self._cache = [], None
+                    self._prefixes.clear()
+
+    def _arrivals(self) -> list[Job]:
+        arrived = [] if self._jobs else [self._waiting.get()]
+        while len(self._jobs) + len(arrived) < (MAX_BATCH if self._croppable else 1) and not self._waiting.empty():
+            arrived.append(self._waiting.get())
+        return [job for job in arrived if job]
+
+    def _regroup(self, arrived: list[Job]) -> None:
+        if not self._croppable:
+            self._jobs, self._cache = arrived, self._read(arrived[0]) if arrived else None
+            return
+        rows = {job: self._row(index, len(job.ids) - 1) for index, job in enumerate(self._jobs)}
+        for job, layers in rows.items():
+            if job.ended.is_set():  # Copied, since a view would keep the whole batch alive.
+                self._prefixes.keep(job.ids[:-1], [(keys.clone(), values.clone()) for keys, values in layers])
+        for job in arrived:
+            if (cache := self._read(job)) is not None:
+                rows[job] = [(layer.keys, layer.values) for layer in cache.layers]
+                self._prefixes.keep(job.ids[:-1], rows[job])
+        self._jobs = [job for job in rows if not job.ended.is_set()]
+        self._cache = _stack([rows[job] for job in self._jobs]) if self._jobs else None
+
+    def _row(self, index: int, length: int) -> Layers:
+        row = (slice(index, index + 1), slice(None), slice(-length, None))
+        return [(layer.keys[row], layer.values[row]) for layer in self._cache.layers]
+
+    def _read(self, job: Job) -> Any:
+        """Read a job's prompt and choose its first token. Gives the prompt's cache, or None if the caller left."""
+        cache: Any = None
+        if self._croppable:
+            job.reused, layers = self._prefixes.find(job.ids[:-1])
+            cache = DynamicCache(layers or None)
+        for start in range(job.reused, len(job.ids), READ_CHUNK):
+            if job.ended.is_set() or self._closed:
+                return None
+            logits, cache = self._forward([job.ids[start : start + READ_CHUNK]], cache)
+        self._choose(job, logits[0], job.ruled_out)
+        return cache
+
+    def _step(self) -> None:
+        padding = {}
+        if len(self._jobs) > 1:
+            lengths = torch.tensor([[len(job.ids)] for job in self._jobs], device=self._network.device)
+            width = int(lengths.max())
+            mask = torch.arange(width, device=lengths.device) >= width - lengths
+            padding = {"attention_mask": mask, "position_ids": lengths - 1}
+        logits, self._cache = self._forward([job.ids[-1:] for job in self._jobs], self._cache, **padding)
+        for job, row in zip(self._jobs, logits, strict=True):
+            self._choose(job, row, frozenset())
+
+    def _forward(self, ids: list[list[int]], cache: Any, **padding: torch.Tensor) -> tuple[torch.Tensor, Any]:
+        tokens = torch.tensor(ids, device=self._network.device)
+        output = self._network(input_ids=tokens, cache=cache, use_cache=True, logits_to_keep=1, **padding)
+        return output.logits[:, -1], output.cache
+
+    def _choose(self, job: Job, logits: torch.Tensor, ruled_out: frozenset[int]) -> None:
+        token, logprob = job.sampling.choose(logits, len(job.ids), ruled_out)
+        job.ids.append(token)
+        if job.ended.is_set() or not job.on_token(token, logprob):
+            job.ended.set()
+
+
+def _stack(rows: list[Layers]) -> DynamicCache:
+    """One cache for a batch, with the shorter rows padded on the left."""
+    width = max(row[0][0].shape[2] for row in rows)
+
+    def join(tensors: tuple[torch.Tensor, ...]) -> torch.Tensor:
+        return torch.cat([pad(tensor, (0, 0, width - tensor.shape[2], 0)) for tensor in tensors])
+
+    return DynamicCache(tuple(map(join, zip(*layer, strict=True))) for layer in zip(*rows, strict=True))
