@@ -1,0 +1,1 @@
+"""The loop, its three tools and its prompts."""

@@ -1,0 +1,94 @@
+"""The tools' arguments: what the model is told of them, and how forgivingly they are read."""
+
+import json
+import re
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
+
+from sandloop.core.toolbox import BASH, EDITOR, SUBMIT, Tool
+
+Arguments = TypeVar("Arguments", bound=BaseModel)
+
+
+class BadCallError(Exception):
+    """The model's mistake. The message goes back to it."""
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character")
+    return text
+
+
+def _range(value: object) -> object:
+    if isinstance(value, str):
+        return re.findall(r"(?<!\d)-?\d+", value) or None
+    return value or None
+
+
+class BashArguments(BaseModel):
+    command: Annotated[str, AfterValidator(_without_nul)]
+
+
+class EditorArguments(BaseModel, coerce_numbers_to_str=True):
+    command: Literal["view", "create", "str_replace", "insert"]
+    path: Annotated[str, AfterValidator(_without_nul)]
+    file_text: str | None = None
+    old_str: str | None = None
+    new_str: str | None = None
+    insert_line: Annotated[int | None, BeforeValidator(lambda value: None if value == "" else value)] = None
+    view_range: Annotated[tuple[int, int] | None, BeforeValidator(_range)] = None
+
+
+def parse(kind: type[Arguments], text: str) -> Arguments:
+    try:
+        return kind.model_validate_json(text.strip() or "{}")
+    except ValidationError as error:
+        if error.errors()[0]["type"] in ("json_invalid", "model_type"):
+            example = json.dumps({name: "..." for name, field in kind.model_fields.items() if field.is_required()})
+            raise BadCallError(f"The arguments are not a valid JSON object. Write them as in {example}.") from None
+        problems = "; ".join(f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
+        raise BadCallError(f"Wrong arguments. {problems}.") from None
+
+
+def _text(description: str) -> dict[str, str]:
+    return {"type": "string", "description": description}
+
+
+TOOLS = (
+    Tool(
+        BASH,
+        "Run a command in a lasting bash shell: its folder and variables stay for the next one. There is no keyboard. "
+        "A command that passes the time limit is ended, so put long jobs in the background, with their output in a "
+        "file. Long output is cut in the middle.",
+        {"type": "object", "properties": {"command": _text("The bash command.")}, "required": ["command"]},
+    ),
+    Tool(
+        EDITOR,
+        "View, create and edit files. `view` shows a text file with line numbers, lists a folder, or shows a picture. "
+        "`create` writes a whole file. `str_replace` replaces text that occurs exactly once. `insert` adds lines.",
+        {
+            "type": "object",
+            "properties": {
+                "command": {"type": "string", "enum": ["view", "create", "str_replace", "insert"]},
+                "path": _text("The file or folder."),
+                "file_text": _text("For create: the file's content."),
+                "old_str": _text("For str_replace: the exact text to replace, white space included."),
+                "new_str": _text("For str_replace and insert: the new text."),
+                "insert_line": {"type": "integer", "description": "For insert: the line to follow; 0 is the top."},
+                "view_range": {
+                    "type": "array",
+                    "items": {"type": "integer"},
+                    "description": "For view: the first and last line, counted from 1; -1 is the end.",
+                },
+            },
+            "required": ["command", "path"],
+        },
+    ),
+    Tool(
+        SUBMIT,
+        "Say that you have finished, once your answer and files are in the output folder.",
+        {"type": "object", "properties": {}},
+    ),
+)

@@ -1,0 +1,95 @@
+"""A conversation's history and running totals, kept by reading its events."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from sandloop.core.events import Event, Spent, StopReason
+from sandloop.core.messages import Call, Message, Reply, System, ToolResult, Usage, User
+from sandloop.core.settings import Limits
+
+_KEPT_WHOLE = 300  # Characters of a result that are not worth shortening.
+
+
+class Conversation:
+    """The history only grows, unless it overflows the model's context."""
+
+    def __init__(self, system: System, history: Iterable[User | Reply | ToolResult] = ()) -> None:
+        self.messages: list[Message] = [system, *map(_unmeasured, history)]
+        self.steps = 0
+        self.usage = Usage()
+        self.tokens = 0  # Each counted once, however often it was sent.
+        self._length = 0  # Tokens in the history, as of the last reply.
+
+    def record(self, event: Event) -> None:
+        if isinstance(event, User | Reply | ToolResult):
+            self.messages.append(event)
+        if isinstance(event, Spent):
+            self.usage += event.usage
+            self.tokens += event.usage.input_tokens + event.usage.output_tokens
+        if isinstance(event, Reply):
+            self.steps += 1
+            self.usage += event.usage
+            self.tokens += max(0, event.usage.input_tokens - self._length) + event.usage.output_tokens
+            self._length = event.usage.input_tokens + event.usage.output_tokens
+
+    def limit_reached(self, limits: Limits, first_step: int) -> StopReason | None:
+        """Steps count from `first_step`, so that a long chat can go on. Tokens and cost count from the start."""
+        if limits.max_cost is not None and (self.usage.cost or 0) >= limits.max_cost:
+            return "max_cost"
+        if limits.max_tokens is not None and self.tokens >= limits.max_tokens:
+            return "max_tokens"
+        return "max_steps" if self.steps - first_step >= limits.max_steps else None
+
+    def unanswered(self) -> list[Call]:
+        """The last reply's calls that have no result, because the run was stopped."""
+        answered = set()
+        for message in reversed(self.messages):
+            if isinstance(message, Reply):
+                return [call for call in message.calls if call.id not in answered]
+            if isinstance(message, ToolResult):
+                answered.add(message.call_id)
+        return []
+
+    def shorten(self) -> int:
+        """Free a third of the history if possible, oldest tool output first. Gives the characters dropped."""
+        before = self._size()
+        for index, message in enumerate(self.messages):
+            if self._size() <= before * 2 / 3:
+                break
+            if isinstance(message, ToolResult) and (message.image or len(message.text) > _KEPT_WHOLE):
+                self.messages[index] = _clipped(message, newest=index == len(self.messages) - 1)
+        if self._size() == before:
+            self._drop_oldest_steps()
+        self.messages = [message if isinstance(message, System) else _unmeasured(message) for message in self.messages]
+        return before - self._size()
+
+    def _drop_oldest_steps(self) -> None:
+        """Drop the older half of the steps that made calls. What the user said, and was answered, stays."""
+        steps = [message for message in self.messages if isinstance(message, Reply) and message.calls]
+        dropped = {call.id for step in steps[: len(steps) // 2] for call in step.calls}
+        self.messages = [
+            message
+            for message in self.messages
+            if not (isinstance(message, ToolResult) and message.call_id in dropped)
+            and not (isinstance(message, Reply) and message.calls and message.calls[0].id in dropped)
+        ]
+
+    def _size(self) -> int:
+        return sum(map(_size, self.messages))
+
+
+def _size(message: Message) -> int:
+    if isinstance(message, Reply):
+        return len(message.text) + len(message.reasoning) + sum(len(call.arguments) for call in message.calls)
+    return len(message.text) + (4000 if isinstance(message, ToolResult) and message.image else 0)
+
+
+def _clipped(result: ToolResult, *, newest: bool) -> ToolResult:
+    keep = len(result.text) // 6 if newest else 50  # The model has not read the newest yet.
+    text = f"{result.text[:keep]}\n[Cut, to fit your context.]\n{result.text[-keep:]}"
+    return replace(result, text=min(text, result.text, key=len), image=None)
+
+
+def _unmeasured(message: User | Reply | ToolResult) -> User | Reply | ToolResult:
+    """A reply's token ids and counts describe the history that it was written for, and no other."""
+    return replace(message, sample=None, usage=Usage()) if isinstance(message, Reply) else message

@@ -1,0 +1,113 @@
+"""The loop: ask the model, run its calls, and repeat until it has finished or a limit is reached."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from sandloop.agent import prompts
+from sandloop.agent.conversation import Conversation
+from sandloop.core.errors import ContextOverflowError
+from sandloop.core.events import Event, Finished, Notice, StopReason
+from sandloop.core.messages import Reply, ToolResult, User
+from sandloop.core.model import Model, Request
+from sandloop.core.settings import Limits
+from sandloop.core.toolbox import SUBMIT, Handover, Toolbox
+
+REMINDERS = 2  # For replies in a row that are empty or cut off.
+
+
+@dataclass(frozen=True, slots=True)
+class Agent:
+    """A model with its tools, in one conversation."""
+
+    model: Model
+    toolbox: Toolbox
+    conversation: Conversation
+    limits: Limits
+
+    async def turn(self, text: str | None, note: str = "") -> AsyncGenerator[Event, None]:
+        """Work on what the user said or, given None, go on with a turn that was stopped. Ends with `Finished`."""
+        async with aclosing(self._turn(text, note)) as events:
+            async for event in events:
+                self.conversation.record(event)
+                yield event
+
+    async def _turn(self, text: str | None, note: str) -> AsyncGenerator[Event, None]:
+        history = self.conversation
+        for call in history.unanswered():
+            yield ToolResult(call.id, call.name, prompts.INTERRUPTED, failed=True)
+        if note:
+            yield User(note, automatic=True)
+        if text is not None:
+            yield User(text)
+            await self.toolbox.begin()
+        first_step, said, misfires, asked_for_answer = history.steps, "", 0, False
+
+        while True:
+            reply, stop = None, history.limit_reached(self.limits, first_step)
+            if not stop:
+                async with aclosing(self._step()) as events:
+                    async for event in events:
+                        reply = event if isinstance(event, Reply) else reply
+                        yield event
+            if reply is None:
+                stop = stop or "max_tokens"
+            else:
+                said = reply.text.strip() or said
+                misfired = not reply.calls and (reply.cut_off or not reply.text.strip())
+                misfires = misfires + 1 if misfired else 0
+                if misfires > REMINDERS or (reply.cut_off and not self.toolbox.tools):
+                    yield Notice("the reply was cut off" if reply.cut_off else "the replies are empty", "warning")
+                    stop = "max_tokens" if reply.cut_off else "max_steps"
+                elif misfired:
+                    yield User(prompts.CUT_OFF if reply.cut_off else prompts.EMPTY, automatic=True)
+                    continue
+                elif reply.calls and not _submits(reply):
+                    continue
+
+            async with aclosing(self.toolbox.finish(final=stop is not None)) as findings:
+                async for finding in findings:
+                    if isinstance(finding, Handover):
+                        handover = finding
+                    else:
+                        yield finding
+            answer = handover.answer or said
+            if not stop and handover.objection:
+                yield User(handover.objection, automatic=True)
+            elif not (stop or answer or handover.has_files or asked_for_answer):
+                asked_for_answer = True
+                yield User(prompts.NO_ANSWER, automatic=True)
+            else:
+                yield self._finished(stop or "done", answer)
+                return
+
+    async def _step(self) -> AsyncGenerator[Event, None]:
+        """One reply and the results of its calls. No reply comes if the history has outgrown the context for good."""
+        history = self.conversation
+        while True:
+            try:
+                async with aclosing(self.model.stream(Request(tuple(history.messages), self.toolbox.tools))) as events:
+                    async for event in events:
+                        yield event
+                break
+            except ContextOverflowError as error:
+                if not (dropped := history.shorten()):
+                    yield Notice(f"{error}, and nothing more can be dropped; put long text in --input files", "warning")
+                    return
+                yield Notice(f"the context is full: dropped {dropped:,} characters, oldest output first", "shortened")
+        calls = history.unanswered()
+        for call in calls:
+            yield call
+            if isinstance(event, Reply) and event.cut_off and call is calls[-1]:
+                yield ToolResult(call.id, call.name, prompts.CALL_CUT_OFF, failed=True)
+                continue
+            async with aclosing(self.toolbox.use(call)) as results:
+                async for result in results:
+                    yield result
+
+    def _finished(self, stop: StopReason, answer: str) -> Finished:
+        return Finished(stop, answer, self.conversation.steps, self.conversation.usage, self.conversation.tokens)
+
+
+def _submits(reply: Reply) -> bool:
+    return any(call.name == SUBMIT for call in reply.calls[: -1 if reply.cut_off else None])

@@ -1,0 +1,72 @@
+"""Everything that the model is told, apart from the tools' own descriptions and results."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+
+from sandloop.core.messages import Call, Reply, System, ToolResult, User
+from sandloop.core.settings import Folders
+from sandloop.core.toolbox import BASH
+
+EMPTY = "Your reply was empty. Go on with the task, or give your answer."
+CUT_OFF = "Your reply hit the length limit and was cut off. Go on in shorter steps, or give your answer."
+CALL_CUT_OFF = "This call was not run: your reply hit the length limit in the middle of it. Work in smaller pieces."
+NO_ANSWER = "You have left no answer and no files. Reply with your answer, or make the files and submit again."
+INTERRUPTED = "The run was interrupted before this call had a result. It may have run in part, or not at all."
+NEW_SANDBOX = (
+    "(The computer has been restarted. The input and output folders are as you left them. "
+    "Other files, installed packages and the shell's state are gone.)"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """A prompt file. The texts may hold `{problem_statement}`, `{inputs}` and the folders' names in braces."""
+
+    system_prompt: str
+    instance_prompt: str = "{problem_statement}"
+    folders: Folders = Folders()
+
+    def system(self, task: str, inputs: str) -> System:
+        return System(self._fill(self.system_prompt, task, inputs), _examples(self.folders))
+
+    def task(self, task: str, inputs: str) -> str:
+        return self._fill(self.instance_prompt, task, inputs)
+
+    def _fill(self, template: str, task: str, inputs: str) -> str:
+        """Like `str.format`, except that other braces, as in `\\boxed{}`, stay as they are."""
+        values = {"problem_statement": task, "inputs": inputs, **asdict(self.folders)}
+        pattern = r"\{\{|\}\}|\{(" + "|".join(values) + r")\}"
+        return re.sub(pattern, lambda match: values[match[1]] if match[1] else match[0][0], template).strip()
+
+
+SANDBOX = Prompt(
+    system_prompt="""\
+You have a Linux computer of your own, with bash and Python. Explore it, and install what you need.
+Work things out by running code, never in your head, and never make a result up. Read each output before you go on.
+You work in {working_dir}. The user's files are in {input_dir}. Save the files that you are asked for in {output_dir}.
+When you have finished, reply with the answer alone, or write it to {output_dir}/answer.txt and call submit.""",
+    instance_prompt="{inputs}\n\n{problem_statement}",
+)
+PLAIN = Prompt(system_prompt="Work through the task with care, and end your reply with the final answer.")
+
+
+def _examples(folders: Folders) -> tuple[User | Reply | ToolResult, ...]:
+    """Small models copy the form of earlier turns far better than they follow instructions."""
+    table = f"{folders.input_dir}/example.csv"
+    cases = [
+        ("What is 4817 times 263, minus 19?", 'python3 -c "print(4817 * 263 - 19)"', "1266852", "1266852"),
+        (
+            f"File {table} (41 lines) begins:\nname;team;hours\nAda;red;7.5\nBo;blue;6\n\n"
+            "How many hours did the red team work in all?",
+            f"python3 -c \"\nimport pandas as pd\ndf = pd.read_csv('{table}', sep=';')\n"
+            "print(df[df['team'] == 'red']['hours'].sum())\n\"",
+            "131.5",
+            "131.5",
+        ),
+    ]
+    turns: list[User | Reply | ToolResult] = []
+    for task, command, output, answer in cases:
+        call = Call("example", BASH, json.dumps({"command": command}))
+        turns += [User(task), Reply(calls=(call,)), ToolResult(call.id, BASH, output), Reply(answer)]
+    return tuple(turns)
