@@ -1,1 +1,50 @@
-"""Give any language model a computer."""
+"""Give any language model a computer: a disposable Linux sandbox and three tools.
+
+What `__all__` lists is public and stays compatible. The rest is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sandloop.core.errors import ProviderError, SandboxError, SandloopError, UsageError
+    from sandloop.core.events import Event
+    from sandloop.core.messages import Usage
+    from sandloop.core.sandbox import Completed, Sandbox
+    from sandloop.runs.api import arun, open_sandbox, run
+    from sandloop.runs.folder import Result
+else:
+
+    def __getattr__(name):  # Loaded on first use, so that the command starts at once.
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"sandloop.{module}"), name)
+        raise AttributeError(f"module 'sandloop' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__
+
+
+_HOMES = {
+    "core.errors": ("ProviderError", "SandboxError", "SandloopError", "UsageError"),
+    "core.events": ("Event",),
+    "core.messages": ("Usage",),
+    "core.sandbox": ("Completed", "Sandbox"),
+    "runs.api": ("arun", "open_sandbox", "run"),
+    "runs.folder": ("Result",),
+}
+
+__all__ = [
+    "Completed",
+    "Event",
+    "ProviderError",
+    "Result",
+    "Sandbox",
+    "SandboxError",
+    "SandloopError",
+    "Usage",
+    "UsageError",
+    "arun",
+    "open_sandbox",
+    "run",
+]

@@ -1,0 +1,3 @@
+from sandloop.cli.main import main
+
+main()

@@ -1,0 +1,58 @@
+"""The `sandloop` command."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from sandloop.cli import chat, doctor, run
+from sandloop.cli.exits import FAILED, INTERRUPTED, WRONG_USE
+from sandloop.cli.text import printable
+from sandloop.core.errors import SandloopError, UsageError
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "run": run.run,
+    "chat": chat.chat,
+    "doctor": doctor.doctor,
+}
+
+# Rich's help pages would triple the time that --help takes.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for name, command in COMMANDS.items():
+    app.command(name)(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"sandloop {version('sandloop')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _sandloop(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Give any language model a computer: a disposable Linux sandbox and three tools."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="sandloop")
+    except SandloopError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(WRONG_USE if isinstance(error, UsageError) else FAILED)
+    except SystemExit as end:
+        if end.code == INTERRUPTED:  # Python would wait for an abandoned download to finish.
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)
+        raise

@@ -1,0 +1,211 @@
+"""Shows a run on standard error, and its result on standard output."""
+
+import json
+import sys
+from contextlib import suppress
+from typing import Self
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from sandloop.cli.text import printable
+from sandloop.core.events import Event, Intervention, Network, Notice, Output, Piece, Retraction, Started
+from sandloop.core.messages import Call, Reply, ToolResult, User
+from sandloop.core.toolbox import BASH, EDITOR
+from sandloop.runs import Result
+from sandloop.runs.folder import FILES, PATCH
+
+HEAD_LINES = 20  # Of a command's output, printed as they come. The rest passes through the live view.
+TAIL_LINES = 5
+CALL_LINES = 40
+LINE_WIDTH = 400
+LISTED_FILES = 20
+
+_STOPS = {
+    "done": ("Done", "green"),
+    "max_steps": ("Stopped at the step limit", "yellow"),
+    "max_tokens": ("Stopped at the token limit", "yellow"),
+    "max_cost": ("Stopped at the cost limit", "yellow"),
+    "blocked": ("Stopped by the policy", "yellow"),
+    "interrupted": ("Interrupted", "yellow"),
+    "error": ("Failed", "red"),
+}
+_PARTS = {"text": "", "reasoning": "dim italic", "call": "cyan"}
+
+
+class Terminal:
+    """Finished things are printed for good. Inside a `with` block, a terminal also shows what is under way."""
+
+    def __init__(self, console: Console | None = None) -> None:
+        self._console = console or Console(stderr=True, highlight=False, soft_wrap=True)
+        self._live: Live | None = None
+        self._spinner = Spinner("dots", style="dim")
+        self._active = False
+        self._pieces: list[Piece] = []
+        self._output = ""  # The end of the running command's output, not printed yet.
+        self._lines = 0  # Printed, of that output.
+        self._skipped = 0
+        self._streamed = False
+        self._last_words = ""  # Held back, in case they turn out to be the answer.
+        self._hosts: set[tuple[str, bool]] = set()
+
+    def __enter__(self) -> Self:
+        self._active = True
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._active = False
+        if self._live:
+            self._live.stop()
+            self._live = None
+        self._end_reply("".join(piece.text for piece in self._pieces if piece.part == "text"))
+        self._end_output()
+
+    def show(self, event: Event) -> None:
+        match event:
+            case Started(settings=settings):
+                going_on = ", going on from an earlier run" if event.history else ""
+                self._print(f"{settings['model']}{going_on}", "dim")
+            case Piece():
+                self._pieces.append(event)
+            case Retraction(keep=keep):
+                self._pieces = _first_characters(self._pieces, keep)
+            case Reply():
+                self._print(_clip(event.reasoning, 6), "dim italic")
+                self._end_reply(event.text if event.calls else "")
+                self._last_words = "" if event.calls else event.text.strip()
+            case User():
+                self._go_live()
+                if event.automatic:
+                    self._print_last_words()
+                    self._print(_clip(event.text, HEAD_LINES), "yellow")
+            case Call():
+                self._print(_clip(_describe(event), CALL_LINES), "bold cyan")
+                self._streamed = False
+            case Output(text=text):
+                self._add_output(text)
+            case ToolResult():
+                self._end_result(event)
+            case Network() if (event.host, event.allowed) not in self._hosts:
+                self._hosts.add((event.host, event.allowed))
+                self._print(
+                    f"network: {event.host if event.allowed else event.reason}", "dim" if event.allowed else "yellow"
+                )
+            case Intervention():
+                self._print(f"policy: {event.rule}", "bold magenta")
+                self._print(f"  stopped: {_clip(event.stopped, 6)}\n  instead: {_clip(event.instead, 6)}", "magenta")
+            case Notice():
+                self._print(event.text, "dim" if event.kind == "info" else "yellow")
+
+    def conclude(self, result: Result, *, as_json: bool, last: bool = True) -> None:
+        """The answer, then steps, tokens, cost and files. `last` is false between the turns of a chat."""
+        if as_json or self._last_words != result.answer or not sys.stdout.isatty():
+            self._print_last_words()
+        self._last_words = ""
+        if as_json:
+            print(json.dumps({**result.as_json(), "folder": str(result.folder)}), flush=True)
+        elif result.answer:
+            print(printable(result.answer), flush=True)
+        usage = result.usage
+        label, colour = _STOPS[result.stop_reason]
+        cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+        facts = [
+            f"{result.steps} step{'s' * (result.steps != 1)}",
+            f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out",
+            "no known cost" if usage.cost is None else f"${usage.cost:.4f}",
+        ]
+        self._console.print(Text.assemble((label, f"bold {colour}"), (f": {' · '.join(facts)}", "dim")))
+        if result.stop_reason == "blocked":
+            self._print(result.error or "", "yellow")
+        for name in result.files[:LISTED_FILES]:
+            self._print(f"  {result.folder / FILES / name}".replace("\n", "\\n"))
+        if len(result.files) > LISTED_FILES:
+            self._print(f"  and {len(result.files) - LISTED_FILES:,} more files")
+        if (result.folder / PATCH).exists():
+            self._print(f"  {result.folder / PATCH} (changes to the inputs, for git apply)")
+        if last:
+            unfinished = result.stop_reason != "done" and result.steps
+            self._print(f"{'Go on with --continue' if unfinished else 'Run folder:'} {result.folder}", "dim")
+
+    def _go_live(self) -> None:
+        """Not before the first turn, since a download draws a progress bar of its own."""
+        if self._active and self._console.is_terminal and not self._live:
+            self._live = Live(
+                console=self._console, get_renderable=self._under_way, transient=True, refresh_per_second=10
+            )
+            self._live.start()
+
+    def _under_way(self) -> RenderableType:
+        text = Text()
+        for piece in self._pieces[-600:]:
+            text.append(printable(piece.text[-2000:]), _PARTS[piece.part])
+        text.append(printable(self._output[-2000:]), "dim")
+        lines = text.wrap(self._console, self._console.width) if text else []
+        return Group(*list(lines)[-max(3, self._console.height // 2) :], self._spinner)
+
+    def _end_reply(self, text: str) -> None:
+        self._pieces = []
+        self._print(text.strip())
+
+    def _print_last_words(self) -> None:
+        self._print(self._last_words)
+        self._last_words = ""
+
+    def _add_output(self, text: str) -> None:
+        self._streamed = True
+        *whole, unfinished = (self._output + text).replace("\r\n", "\n").split("\n")
+        head = whole[: HEAD_LINES - self._lines]
+        rest = whole[len(head) :]
+        self._lines += len(head)
+        self._skipped += len(rest[:-TAIL_LINES])
+        self._output = "\n".join([*rest[-TAIL_LINES:], unfinished[-LINE_WIDTH * 2 :]])
+        self._print_output(head)
+
+    def _end_output(self) -> None:
+        skipped = ["..."] if self._skipped else []
+        self._print_output([*skipped, *filter(None, self._output.split("\n"))])
+        self._output, self._lines, self._skipped = "", 0, 0
+
+    def _end_result(self, result: ToolResult) -> None:
+        self._end_output()
+        if not self._streamed:
+            self._print_output(_clip(result.text, TAIL_LINES * 2).split("\n"), "red" if result.failed else "dim")
+        elif result.failed:
+            self._print_output([result.text.rpartition("\n")[2]], "red")
+        self._streamed = False
+
+    def _print_output(self, lines: list[str], style: str = "dim") -> None:
+        # A progress bar draws over itself, so its last state stands for it.
+        shown = (printable(line.rstrip("\r").rpartition("\r")[2]) for line in lines)
+        self._print("\n".join(f"  {line[:LINE_WIDTH]}{'...' * (len(line) > LINE_WIDTH)}" for line in shown), style)
+
+    def _print(self, text: str, style: str = "") -> None:
+        if text:
+            self._console.print(Text(printable(text), style))
+
+
+def _first_characters(pieces: list[Piece], count: int) -> list[Piece]:
+    kept = []
+    for piece in pieces:
+        if count > 0:
+            kept.append(Piece(piece.text[:count], piece.part))
+        count -= len(piece.text)
+    return kept
+
+
+def _clip(text: str, lines: int) -> str:
+    *shown, rest = [*text.strip("\n").split("\n", lines), ""][: lines + 1]
+    more = [f"... {rest.count(chr(10)) + 1:,} more lines"] if rest else []
+    return "\n".join([*(line[:2000] + "..." * (len(line) > 2000) for line in shown), *more])
+
+
+def _describe(call: Call) -> str:
+    with suppress(ValueError, KeyError, TypeError, RecursionError):
+        arguments = json.loads(call.arguments)
+        if call.name == BASH:
+            return f"$ {arguments['command']}"
+        if call.name == EDITOR:
+            return f"{arguments['command']} {arguments['path']}"
+    return f"{call.name} {call.arguments}".removesuffix(" {}")
