@@ -71,6 +71,7 @@ def line(**fields):
         ("a.csv", CSV + "One, two?,3\n", "line 5 has 3 fields"),
         ("a.csv", CSV + '"Open,1\nNext,2\n', "line 5 is not valid CSV"),
         ("a.csv", "question;answer\nQ;3,5\n", "line 2 has the ground truth 3,5"),
+        ("a.csv", 'question,answer\nQ,"1,250"\nR,"3,5"\n', "line 3 has the ground truth 3,5"),
         ("a.csv", "question;reply\nQ;A\n", "ground_truth or answer or target, and has 'question', 'reply'"),
         ("a.csv", "question,answer,answer\nQ,1,2\n", "'answer' twice"),
         ("a.csv", "question,answer,Answer\nQ,1,2\n", "both 'answer' and 'Answer'"),

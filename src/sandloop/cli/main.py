@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sandloop.cli import chat, doctor, run
+from sandloop.cli import chat, compare, doctor, eval, run, score
 from sandloop.cli.exits import FAILED, INTERRUPTED, WRONG_USE
 from sandloop.cli.text import printable
 from sandloop.core.errors import SandloopError, UsageError
@@ -15,6 +15,9 @@ from sandloop.core.errors import SandloopError, UsageError
 COMMANDS: dict[str, Callable[..., None]] = {
     "run": run.run,
     "chat": chat.chat,
+    "eval": eval.evaluate,
+    "score": score.score,
+    "compare": compare.compare,
     "doctor": doctor.doctor,
 }
 

@@ -48,6 +48,10 @@ _SPELLED_OUT = {
 }
 
 
+def listed() -> str:
+    return f"{', '.join(_SIX)} (each also with _mini) and instruct_pretrain"
+
+
 def benchmark_name(name: str) -> str | None:
     """The benchmark that a name means, in any letter case and with hyphens or spaces for underscores."""
     name = name.strip().lower().replace("-", "_").replace(" ", "_")

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,8 @@ REPORT = "report.html"
 Key = tuple[str, str, int]  # A row's id, the mode and the repeat.
 
 # The settings that may change between sittings: they choose which runs are made, or where, and not how they go.
-_MAY_CHANGE = {"data", "modes", "repeats", "limit", "base_url", "judge_base_url", "fingerprint"}
+# Files are known by their digests, so they may move.
+_MAY_CHANGE = {"data", "modes", "repeats", "limit", "base_url", "judge_base_url", "fingerprint", "inputs", "policy"}
 _DIGESTS = {
     "data_digest": "the data",
     "prompt_digest": "the prompt",
@@ -164,6 +165,7 @@ def _shown(value: Any) -> str:
 @contextmanager
 def open_journal(path: Path, settings: Mapping[str, Any]) -> Iterator[Journal]:
     """Take a folder for a new evaluation, or for more of the same one."""
+    is_new = not path.exists()
     try:
         path.mkdir(parents=True, exist_ok=True)
         lock = os.open(path, os.O_RDONLY)
@@ -179,3 +181,6 @@ def open_journal(path: Path, settings: Mapping[str, Any]) -> Iterator[Journal]:
         yield journal
     finally:
         os.close(lock)
+        with suppress(OSError):
+            if is_new:
+                path.rmdir()  # Only if it is empty: the evaluation was refused before it began.

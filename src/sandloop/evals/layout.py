@@ -23,7 +23,7 @@ def lay_out(row: Row, rows: Rows, mode: Mode, *, seed: int = 0, distractors: int
         )
         documents += [sections(other[0])[0] for other in others if other[0] != documents[0]][:distractors]
         chance.shuffle(documents)
-    files = {}
+    files: dict[str, str] = {}
     for name, document in _numbered("document", documents):
         parts = sections(document) if mode == "sandbox" else [document]
         files |= {f"{part_name}.txt": part for part_name, part in _numbered(name, parts, "-part")}

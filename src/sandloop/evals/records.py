@@ -26,7 +26,7 @@ class Record:
 
     where: str  # For messages: "data.csv, line 7".
     fields: dict[str, Any]
-    decimal_commas: bool = False  # The file's separator suggests that its numbers may be written as 3,5.
+    delimiter: str = ""  # Of a CSV file, whose numbers are written as its maker's language has it.
 
 
 def column_name(name: str) -> str:
@@ -91,7 +91,7 @@ def _csv(path: Path, lines: Iterator[str], columns: Collection[str]) -> Iterator
                         f"put double quotes around text that holds {delimiter!r}"
                     )
                 fields = {name: cell for name, cell in zip(header, cells, strict=False) if cell or name[0] != "_"}
-                yield Record(where, fields, decimal_commas=delimiter != ",")
+                yield Record(where, fields, delimiter)
     except csv.Error as error:
         raise UsageError(
             f"{path}, line {line} is not valid CSV ({error}); close each quote, right before a separator, "

@@ -24,6 +24,7 @@ TRUTH_COLUMNS = ("ground_truth", "answer", "target")
 COLUMNS = ("id", *PROBLEM_COLUMNS, *TRUTH_COLUMNS, "input_files", "context")
 
 _DECIMAL_COMMA = re.compile(r"-?\d[\d. \u00a0\u202f]*,\d+ ?%?")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!)")
 
 
@@ -113,7 +114,7 @@ class Columns:
         self.record = record
         self.rest = dict(record.fields)
 
-    def take(self, *names: str, required: str = "") -> Any:
+    def take(self, *names: str, required: str = "", may_be_blank: bool = False) -> Any:
         """The value of the first of these columns that the record has; `required` says what it stands for."""
         for name in names:
             keys = [key for key in self.rest if _column_name(key) == name]
@@ -121,7 +122,8 @@ class Columns:
                 raise self.wrong(f"has both {keys[0]!r} and {keys[1]!r}; remove or rename one")
             if keys:
                 value = self.rest.pop(keys[0])
-                if required and (is_blank(value) or (isinstance(value, str) and _SPREADSHEET_ERROR.fullmatch(value))):
+                missing = is_blank(value) or (isinstance(value, str) and _SPREADSHEET_ERROR.fullmatch(value))
+                if required and missing and not may_be_blank:
                     raise self.wrong(f"has no {required} in {keys[0]!r}; fill it in, or remove the row")
                 return value
         if required:
@@ -140,7 +142,8 @@ class Columns:
         if isinstance(value, dict):
             return json.loads(json.dumps(value, default=str))
         text = as_text(value).strip()
-        if self.record.decimal_commas and _DECIMAL_COMMA.fullmatch(text):
+        thousands = self.record.delimiter == "," and _THOUSANDS.fullmatch(text)
+        if self.record.delimiter and _DECIMAL_COMMA.fullmatch(text) and not thousands:
             raise self.wrong(
                 f"has the ground truth {text}, whose comma may mark decimals, thousands or a list; "
                 "write a number as in 1234.5, and a list with a space after each comma"

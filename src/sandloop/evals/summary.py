@@ -1,5 +1,6 @@
 """Adds results up: scores with their intervals, the paired difference, and what it all cost."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -58,7 +59,7 @@ class Summary:
     folder: Path = field(default=Path(), compare=False)
 
     def to_json(self) -> str:
-        return _SUMMARY.dump_json(self, indent=2, exclude={"folder"}).decode()
+        return json.dumps(_SUMMARY.dump_python(self, exclude={"folder"}), indent=2)
 
     def save(self) -> None:
         with replacing(self.folder / SUMMARY) as draft:

@@ -72,6 +72,12 @@ def test_a_ground_truth_that_the_scorer_cannot_use_is_named_by_its_line():
         load_scorer("choice").check_rows([row("A"), row("Paris")])
 
 
+@pytest.mark.parametrize("truth", ["(3)", "3-", "(1,250.50)"])
+def test_an_accountants_negative_is_not_guessed_at(truth):
+    with pytest.raises(UsageError, match="write it as in -3"):
+        load_scorer("math").check_rows([row(truth)])
+
+
 def test_a_list_holds_right_answers_or_the_letters_of_one_choice():
     assert load_scorer("exact").score("NYC", row(["New York", "NYC"])) == 1
     assert load_scorer("choice").score("A", row(["A", "C"])) == pytest.approx(2 / 3)

@@ -12,7 +12,7 @@ from sandloop.evals.rows import Row
 from sandloop.evals.scorers.judge import Grade, judge
 from sandloop.evals.scorers.pool import ScoringError
 from sandloop.evals.scorers.registry import Scorer
-from sandloop.models import open_model
+from sandloop.models import check_model, open_model
 
 Grader = Callable[[str, Row], Awaitable[Grade]]
 
@@ -23,19 +23,28 @@ def judge_settings(model: str | None, base_url: str | None) -> ModelSettings | N
     return ModelSettings(model=model, base_url=base_url) if model else None
 
 
+def check_judge(scorer: Scorer, judged_by: ModelSettings | None) -> ModelSettings | None:
+    """The judge, if this scorer uses one."""
+    if scorer.score:
+        return None
+    if judged_by is None:
+        raise UsageError("these answers are graded by a model; name one with --judge MODEL, or pick a --scorer")
+    check_model(judged_by)
+    return judged_by
+
+
 @asynccontextmanager
 async def open_grader(
     scorer: Scorer, judged_by: ModelSettings | None, jobs: int, on_event: Listener = ignore
 ) -> AsyncIterator[Grader]:
     """A function that grades an answer. A failure of the scorer or the judge is a grade without a score."""
-    if scorer.score is None:
-        if judged_by is None:
-            raise UsageError("these answers are graded by a model; name one with --judge MODEL, or pick a --scorer")
+    if judged_by := check_judge(scorer, judged_by):
         async with open_model(judged_by, on_event) as model:
             paced = Paced(model, jobs)
             yield lambda answer, row: judge(paced, answer, row, scorer.verdicts)
         return
     score = scorer.score
+    assert score
 
     async def grade(answer: str, row: Row) -> Grade:
         try:

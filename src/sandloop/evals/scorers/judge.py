@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from sandloop.core.errors import SandloopError
-from sandloop.core.messages import System, Usage, User
+from sandloop.core.messages import Message, System, Usage, User
 from sandloop.core.model import Model, Request, complete
 from sandloop.evals.rows import Row
 from sandloop.evals.scorers.extract import visible
@@ -57,7 +57,7 @@ async def judge(model: Model, answer: str, row: Row, verdicts: int = 1) -> Grade
     if len(answer) > 2 * _KEPT:
         answer = f"{answer[:_KEPT]}\n[...]\n{answer[-_KEPT:]}"
     case = {"question": row.problem, "reference": row.ground_truth, "candidate": answer}
-    opening = [System(_INSTRUCTIONS), User(json.dumps(case, ensure_ascii=False, indent=1))]
+    opening: list[Message] = [System(_INSTRUCTIONS), User(json.dumps(case, ensure_ascii=False, indent=1))]
     usage, right = Usage(), 0
     try:
         for _ in range(verdicts):

@@ -26,6 +26,9 @@ _PYTHON = [  # What a program prints, as LaTeX.
     (re.compile(r"\b(?:oo|inf)\b|∞"), r"\\infty "),
     (re.compile(r"\*I\b"), "i"),
 ]
+_PLAIN = str.maketrans("−–０１２３４５６７８９．", "--0123456789.")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:[ '’]\d{3})+(?:\.\d+)?")
+_ACCOUNTANTS = re.compile(r"\(\$?[\d.]+\)|\(\$?\d{1,3}(?:,\d{3})+\.\d+\)|[\d.,]+-")
 _SIGNS = str.maketrans({"×": r" \times ", "π": r"\pi ", "°": r"^\circ"})
 _verifier = Pool(Path(__file__).with_name("verifier.py"), "agree", CPU_SECONDS)
 
@@ -38,6 +41,12 @@ def math(answer: str, truth: str) -> float:
 def number(answer: str, truth: str) -> float:
     """As `math`, and also 1 for a number within 1% of the ground truth: for measured and rounded quantities."""
     return _compare(answer, truth, TOLERANCE)
+
+
+def check_truth(truth: str) -> None:
+    """Raise `ValueError` for a ground truth that would be misread."""
+    if _ACCOUNTANTS.fullmatch(truth):
+        raise ValueError("that may be a negative number as accountants write it; write it as in -3, or 3")
 
 
 def is_formula(text: str) -> bool:
@@ -63,13 +72,15 @@ def _compare(answer: str, truth: str, tolerance: float) -> float:
 
 def _final(text: str, *, formula: bool = False) -> str:
     """The part of a text that holds its answer: a formula between dollar signs, or else words to search."""
-    text = visible(text).replace("\\$", "").replace("−", "-").strip()
+    text = visible(text).replace("\\$", "").translate(_PLAIN).strip()
     box, label = boxed(text), labelled(text)
     part = box or (label and _STATEMENT.findall(label)[0]) or text
     bare = _DELIMITED.sub(r"\1", part.lstrip("*` \n").rstrip("*`. \n")).lstrip("$€£")
     if "$" in bare or not (box or formula or is_formula(bare)):
         return f"Answer: {part[:_TAIL]}" if label else part[-_TAIL:]
     bare = " ".join(bare.translate(_SIGNS).split())
+    if _GROUPED.fullmatch(bare):
+        bare = re.sub("[ '’]", "", bare)
     for pattern, latex in _PYTHON:
         bare = pattern.sub(latex, bare)
     return f"${bare}$"

@@ -59,6 +59,9 @@ def _best(name: str, compare: Callable[[str, str], float], instruction: str = ""
     def check(row: Row) -> None:
         if isinstance(row.ground_truth, dict):
             raise ValueError(f"the {name} scorer needs a text, or a list of texts")
+        if compare in (maths.math, maths.number):
+            for truth in _truths(row):
+                maths.check_truth(truth)
 
     def score(answer: str, row: Row) -> float:
         return max(compare(answer, truth) for truth in _truths(row))

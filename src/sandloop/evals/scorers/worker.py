@@ -44,7 +44,7 @@ def main(file: str, name: str, cpu_seconds: str) -> None:
             function = load(file, name)
             # Unhandled, this timer's signal ends the process, even in the middle of one huge multiplication.
             signal.setitimer(signal.ITIMER_PROF, float(cpu_seconds))
-            value = function(*arguments, **fitting(function, named)) if arguments else None  # None: only load it.
+            value: Any = function(*arguments, **fitting(function, named)) if arguments else None  # None: only load it.
             value = value.item() if hasattr(value, "item") else value  # NumPy's and PyTorch's scalars.
             reply = None, float(value) if isinstance(value, numbers.Real) else repr(value)[:200]
         except Exception as error:

@@ -1,0 +1,186 @@
+"""Makes the runs that an evaluation folder still lacks, scores them, and writes the summary and the report."""
+
+import asyncio
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from sandloop.core.errors import ProviderError, SandboxError
+from sandloop.core.events import Listener, Notice, ignore
+from sandloop.core.settings import Mode
+from sandloop.evals.folder import Journal, Key, Line, open_journal, run_name
+from sandloop.evals.outcome import Outcome, read_outcome
+from sandloop.evals.plan import Plan
+from sandloop.evals.report import write_report
+from sandloop.evals.rows import Row, as_text
+from sandloop.evals.scorers.grading import Grader, open_grader
+from sandloop.evals.scorers.judge import Grade
+from sandloop.evals.station import JOBS, Job, open_station
+from sandloop.evals.summary import ModeTally, Summary, summarise, tally
+from sandloop.runs.folder import default_folder
+
+MOST_FAILURES_IN_A_ROW = 50  # Then something is down, and the rest is better left for resuming.
+
+
+class Executor(Protocol):
+    """Where runs are made: this machine, or a Ray cluster."""
+
+    jobs: int
+    fingerprint: str | None
+
+    @property
+    def pace(self) -> int:
+        """How many requests may be in flight now."""
+        ...
+
+    async def run(self, job: Job, out: Path) -> None:
+        """Leave a run folder at `out`."""
+        ...
+
+
+@dataclass(slots=True)
+class Progress:
+    """How far an evaluation is. It changes as the evaluation goes."""
+
+    folder: Path
+    planned: int  # Runs.
+    done: int
+    tallies: Mapping[str, ModeTally]
+    executor: Executor
+    resumed: int  # Runs that were done before this sitting.
+    started: float = field(default_factory=time.monotonic)
+
+
+Watcher = Callable[[Progress, Line | None], None]  # Told at the start, and of each new line.
+
+
+async def run_evaluation(
+    plan: Plan, out: Path | None, on_event: Listener = ignore, watch: Watcher | None = None
+) -> Summary:
+    """Carry out a plan in a new folder, or finish it in the one where it began."""
+    settings = plan.record()
+    async with AsyncExitStack() as stack:
+        journal = stack.enter_context(open_journal(out or default_folder(f"eval {plan.suite.name}"), settings))
+        grader = await stack.enter_async_context(open_grader(plan.suite.scorer, plan.judge, plan.jobs or JOBS))
+        executor: Executor
+        if plan.ray:
+            from sandloop.evals.cluster import open_cluster
+
+            executor = await stack.enter_async_context(open_cluster(plan.ray, plan.runs, plan.jobs, on_event))
+        else:
+            executor = await stack.enter_async_context(open_station(plan.runs, plan.jobs or JOBS, on_event))
+        settings["fingerprint"] = executor.fingerprint or journal.before.get("fingerprint")
+        _warn_of_changes(journal.before, settings, on_event)
+        return await _Sitting(plan, journal, settings, executor, grader, watch).finish(on_event)
+
+
+def _warn_of_changes(before: Mapping[str, Any], now: Mapping[str, Any], on_event: Listener) -> None:
+    for name, what in {"base_url": "The server's address has", "fingerprint": "The sandbox's packages have"}.items():
+        if before.get(name) not in (None, now[name]):
+            on_event(Notice(f"{what} changed since this evaluation began (was {before[name]})", "warning"))
+
+
+class _Sitting:
+    """One start of an evaluation."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        journal: Journal,
+        settings: Mapping[str, Any],
+        executor: Executor,
+        grader: Grader,
+        watch: Watcher | None,
+    ) -> None:
+        self._plan, self._journal, self._executor, self._grade = plan, journal, executor, grader
+        self._watch = watch or (lambda progress, line: None)
+        self._failures_in_a_row = 0
+        self._done: set[Key] = set()
+        self._ids = {str(row.id) for row in plan.rows()}
+        tallies = tally(map(self._note, journal.begin(settings, self._is_planned)), plan.modes)
+        planned = len(self._ids) * len(plan.modes) * plan.repeats
+        self._progress = Progress(journal.path, planned, len(self._done), tallies, executor, len(self._done))
+
+    def _is_planned(self, key: Key) -> bool:
+        return key[0] in self._ids and key[1] in self._plan.modes and key[2] < self._plan.repeats
+
+    def _note(self, line: Line) -> Line:
+        if self._is_planned(line.key):
+            self._done.add(line.key)
+        return line
+
+    async def finish(self, on_event: Listener) -> Summary:
+        progress, todo = self._progress, self._todo()
+        self._watch(progress, None)
+        workers = [asyncio.create_task(self._work(todo)) for _ in range(min(self._executor.jobs, progress.planned))]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.wait(workers)
+            summary = summarise(progress.folder, progress.tallies, progress.planned - progress.done)
+            summary.save()
+            write_report(summary, progress.tallies, self._plan.suite.rows)
+        if summary.unfinished:
+            on_event(Notice(f"Stopped early, since {MOST_FAILURES_IN_A_ROW} runs in a row failed", "warning"))
+        return summary
+
+    def _todo(self) -> Iterator[tuple[Row, Mode, int]]:
+        """Every row once before any is repeated, and its modes together: stopping early leaves a fair sample."""
+        for repeat in range(self._plan.repeats):
+            for row, mode in ((row, mode) for row in self._plan.rows() for mode in self._plan.modes):
+                if self._failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
+                    return
+                if (str(row.id), mode, repeat) not in self._done:
+                    yield row, mode, repeat
+
+    async def _work(self, todo: Iterator[tuple[Row, Mode, int]]) -> None:
+        for row, mode, repeat in todo:
+            line = await self._line(row, mode, repeat)
+            self._journal.add(line)
+            self._failures_in_a_row = self._failures_in_a_row + 1 if line.score is None else 0
+            self._progress.tallies[mode].add(line)
+            self._progress.done += 1
+            self._watch(self._progress, line)
+
+    async def _line(self, row: Row, mode: Mode, repeat: int) -> Line:
+        run = run_name((str(row.id), mode, repeat))
+        outcome = await self._outcome(row, mode, repeat, self._journal.path / run)
+        grade = Grade(None, outcome.error) if outcome.failed else await self._grade(outcome.answer, row)
+        return Line(
+            id=row.id,
+            mode=mode,
+            repeat=repeat,
+            answer=as_text(outcome.answer),
+            ground_truth=row.ground_truth,
+            score=grade.score,
+            stop_reason=outcome.stop_reason,
+            steps=outcome.steps,
+            usage=outcome.usage,
+            interventions=outcome.interventions,
+            error=grade.error and as_text(grade.error),
+            run=run,
+            cluster=row.cluster,
+            tokens=outcome.tokens,
+            seconds=outcome.seconds,
+            abilities=outcome.abilities,
+            judge_usage=grade.usage,
+        )
+
+    async def _outcome(self, row: Row, mode: Mode, repeat: int, folder: Path) -> Outcome:
+        if folder.exists():
+            # A run that ended well is not paid for again, if a kill or a failing judge came before its line.
+            if not (earlier := read_outcome(folder)).failed:
+                return earlier
+            shutil.rmtree(folder)
+        try:
+            await self._executor.run(self._plan.job(row, mode, repeat), folder)
+        except (ProviderError, SandboxError) as error:
+            folder.mkdir(parents=True, exist_ok=True)
+            return Outcome(error=str(error))
+        return read_outcome(folder)

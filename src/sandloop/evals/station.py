@@ -1,0 +1,75 @@
+"""Makes runs on this machine. It knows tasks and files, and never a ground truth."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sandloop.core.events import Listener, ignore
+from sandloop.core.model import Abilities, Model, ModelEvent, Request
+from sandloop.core.settings import Mode
+from sandloop.evals.pacing import Paced
+from sandloop.models import open_model
+from sandloop.runs import RunSettings, run_task
+from sandloop.sandbox import open_sandbox
+
+JOBS = 8
+
+Runs = Mapping[Mode, RunSettings]
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One run to make."""
+
+    mode: Mode
+    task: str
+    files: dict[str, bytes]
+    seed: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class _Seeded:
+    """A shared model, with one run's seed."""
+
+    model: Model
+    seed: int | None
+
+    @property
+    def abilities(self) -> Abilities:
+        return self.model.abilities
+
+    def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        return self.model.stream(replace(request, seed=self.seed) if request.seed is None else request)
+
+
+@dataclass(slots=True)
+class Station:
+    runs: Runs
+    model: Paced
+    jobs: int
+    fingerprint: str | None
+    on_event: Listener
+
+    @property
+    def pace(self) -> int:
+        return self.model.limit
+
+    async def run(self, job: Job, out: Path) -> None:
+        settings = self.runs[job.mode]
+        settings = replace(settings, model=replace(settings.model, seed=job.seed))
+        model = _Seeded(self.model, job.seed)
+        await run_task(job.task, settings, out, model=model, files=job.files, on_event=self.on_event)
+
+
+@asynccontextmanager
+async def open_station(runs: Runs, jobs: int, on_event: Listener = ignore) -> AsyncIterator[Station]:
+    """Tries a sandbox first, so that a machine which has none costs nothing, and `--setup` runs only once."""
+    fingerprint = None
+    if "sandbox" in runs:
+        settings = runs["sandbox"]
+        async with open_sandbox(replace(settings.sandbox, folders=settings.chosen_prompt.folders), on_event) as box:
+            fingerprint = box.fingerprint
+    settings = next(iter(runs.values()))
+    async with open_model(settings.model, on_event) as model:
+        yield Station(runs, Paced(model, jobs), jobs, fingerprint, on_event)
