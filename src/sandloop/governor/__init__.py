@@ -1,0 +1,1 @@
+"""Enforces a policy by wrapping a `Model` and a `Toolbox`."""

@@ -1,0 +1,203 @@
+"""Reads a policy file, and names the line of any mistake in it."""
+
+import difflib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Literal, NoReturn, get_args
+
+import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from sandloop.core.errors import UsageError
+from sandloop.governor.bans import Ban, Bans, spelling
+
+FORMAT = 1
+MAX_BYTES = 2 * 2**20
+MAX_PHRASE = 500
+MAX_JUDGES = 32
+SELF = "self"
+
+Watch = Literal["text", "calls", "changes"]
+
+
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """The model that a judge or a reviewer asks."""
+
+    model: str = SELF
+    base_url: str | None = None
+    line: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class JudgeSettings:
+    """A rule in plain words, and who holds the agent to it."""
+
+    rule: str
+    seat: Seat = Seat()
+    watch: frozenset[Watch] = frozenset(get_args(Watch))
+    reviewer: Seat | None = None
+
+
+@dataclass(frozen=True)
+class Policy:
+    """`ban` and `protect` give each phrase and each path with its line. A policy with no rules is false."""
+
+    ban: Mapping[str, int] = field(default_factory=dict)
+    protect: Mapping[str, int] = field(default_factory=dict)
+    judges: tuple[JudgeSettings, ...] = ()
+    source: str = "the policy"
+
+    def __bool__(self) -> bool:
+        return bool(self.ban or self.protect or self.judges)
+
+    @cached_property
+    def bans(self) -> Bans:
+        """A ban is named by its line, since its words must not be shown."""
+        return Bans(Ban(phrase, f"the ban on line {line} of the policy") for phrase, line in self.ban.items())
+
+    @property
+    def seats(self) -> list[Seat]:
+        return list(dict.fromkeys(seat for judge in self.judges for seat in (judge.seat, judge.reviewer) if seat))
+
+
+def read_policy(path: str | os.PathLike[str]) -> Policy:
+    """Raises `UsageError` for any mistake. While a file stays the same, so does the object, with its compiled bans."""
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read the policy {path}: {error.strerror}; check the path") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"the policy {path} is over 2 MiB; shorten it")
+    return _parse(data, str(path))
+
+
+@lru_cache(maxsize=8)
+def _parse(data: bytes, source: str) -> Policy:
+    try:
+        top = yaml.compose(data, yaml.SafeLoader)  # Nodes keep their lines, and keep `no` and `1.10` as written.
+    except yaml.MarkedYAMLError as error:
+        mark = error.context_mark if "quoted" in (error.context or "") else error.problem_mark
+        raise UsageError(
+            f"{source}, line {mark.line + 1 if mark else 1}: {error.problem}; "
+            "indent with spaces, and put text that holds any of : # @ ` * ' \" in quotes"
+        ) from None
+    except yaml.YAMLError as error:
+        raise UsageError(f"{source} is not YAML ({str(error).splitlines()[0]}); save it as UTF-8 text") from None
+    except RecursionError:
+        raise UsageError(f"{source} is nested too deeply to be a policy") from None
+    policy = _Reader(source).policy(top) if top else Policy()
+    if not policy:
+        raise UsageError(f"{source} has no rules; list some under ban, protect or judges")
+    return policy
+
+
+def _line(node: Node) -> int:
+    return int(node.start_mark.line) + 1
+
+
+def _is_empty(node: Node) -> bool:
+    return isinstance(node, ScalarNode) and not node.value.strip()
+
+
+@dataclass(frozen=True, slots=True)
+class _Reader:
+    source: str
+
+    def policy(self, node: Node) -> Policy:
+        keys = self._keys(node, "a policy", ("ban", "protect", "judges", "format"))
+        if "format" in keys and (given := self._text(keys["format"], "format")) != str(FORMAT):
+            self._refuse(keys["format"], f"this sandloop reads format {FORMAT}, not {given}; upgrade sandloop")
+        judges = self._items(keys.get("judges"))
+        if len(judges) > MAX_JUDGES:
+            self._refuse(judges[MAX_JUDGES], f"a policy takes at most {MAX_JUDGES} judges; join some of the rules")
+        return Policy(
+            {self._phrase(item): _line(item) for item in self._items(keys.get("ban"))},
+            {self._text(item, "a path"): _line(item) for item in self._items(keys.get("protect"))},
+            tuple(map(self._judge, judges)),
+            self.source,
+        )
+
+    def _phrase(self, node: Node) -> str:
+        phrase = self._text(node, "a phrase")
+        if len(phrase) > MAX_PHRASE:
+            self._refuse(node, f"a phrase is over {MAX_PHRASE} characters; ban a part of it")
+        if not spelling(phrase):
+            self._refuse(node, "a phrase has no visible characters; remove it")
+        if isinstance(node, ScalarNode) and not node.style and node.end_mark.line > node.start_mark.line:
+            self._refuse(node, "these lines would make one phrase; start each with `- `, all indented alike")
+        return phrase
+
+    def _judge(self, node: Node) -> JudgeSettings:
+        keys = self._keys(node, "a judge", ("rule", "model", "base_url", "watch", "reviewer"))
+        if "rule" not in keys:
+            self._refuse(node, "this judge has no rule; add `rule:` and say it in plain words")
+        reviewer = keys.get("reviewer")
+        return JudgeSettings(
+            self._text(keys["rule"], "a rule"),
+            self._seat(node, keys),
+            self._watch(keys.get("watch")),
+            reviewer and self._seat(reviewer, self._reviewer_keys(reviewer)),
+        )
+
+    def _reviewer_keys(self, node: Node) -> dict[str, Node]:
+        if isinstance(node, ScalarNode):
+            return {"model": node}
+        return self._keys(node, "a reviewer", ("model", "base_url"))
+
+    def _seat(self, node: Node, keys: Mapping[str, Node]) -> Seat:
+        model = self._text(keys["model"], "a model") if "model" in keys else SELF
+        url = self._text(keys["base_url"], "base_url") if "base_url" in keys else None
+        if model.lower() != SELF:
+            return Seat(model, url, _line(keys["model"]))
+        if url:
+            self._refuse(keys["base_url"], "base_url needs the server's name for its model, as in `model: openai:NAME`")
+        return Seat(line=_line(node))
+
+    def _watch(self, node: Node | None) -> frozenset[Watch]:
+        known: tuple[Watch, ...] = get_args(Watch)
+        if node is None:
+            return frozenset(known)
+        names = set()
+        for item in self._items(node):
+            for name in self._text(item, "watch").lower().replace(",", " ").split():
+                if name not in known:
+                    self._refuse(item, f"a judge cannot watch {name!r}; choose among {', '.join(known)}")
+                names.add(name)
+        if not names:
+            self._refuse(node, f"this judge watches nothing; choose among {', '.join(known)}")
+        return frozenset(name for name in known if name in names)
+
+    def _keys(self, node: Node, what: str, known: Sequence[str]) -> dict[str, Node]:
+        if not isinstance(node, MappingNode):
+            self._refuse(node, f"{what} has the keys {', '.join(known)}, each followed by a colon and a space")
+        keys: dict[str, Node] = {}
+        for key, value in node.value:
+            written = self._text(key, "a key")
+            name = written.lower().replace("-", "_").replace(" ", "_")
+            if name not in known:
+                close = difflib.get_close_matches(name[:40], known, 1)
+                advice = f"did you mean {close[0]}?" if close else f"its keys are {', '.join(known)}"
+                self._refuse(key, f"{what} has no key {written[:40]!r}; {advice}")
+            if name in keys:
+                self._refuse(key, f"{name} stands twice; join the two")
+            keys[name] = value
+        return {name: value for name, value in keys.items() if not _is_empty(value)}
+
+    def _items(self, node: Node | None) -> list[Node]:
+        """A list's items. One item may stand without a list."""
+        return list(node.value) if isinstance(node, SequenceNode) else [node] if node else []
+
+    def _text(self, node: Node, what: str) -> str:
+        if not isinstance(node, ScalarNode):
+            self._refuse(node, f"{what} must be text; if it holds a colon or brackets, put it in quotes")
+        if _is_empty(node) or not node.tag.startswith("tag:yaml.org"):
+            self._refuse(node, f"{what} is missing; if it starts with #, ! or &, put it in quotes")
+        return str(node.value).strip()
+
+    def _refuse(self, node: Node, problem: str) -> NoReturn:
+        raise UsageError(f"{self.source}, line {_line(node)}: {problem}")
