@@ -114,6 +114,7 @@ def plan_from(
     plan = Plan(suite, given, wanted, places[:limit], repeats or suite.repeats, limit, judged_by, jobs, ray)
     for settings in plan.runs.values():
         check_settings(replace(settings.sandbox, folders=settings.chosen_prompt.folders))
+    _check_kept_apart(Path(data).expanduser(), given.sandbox)
     if "plain" in wanted:
         _check_fit_for_a_prompt(plan)
         if given.prompt and not plan.runs["plain"].prompt:
@@ -127,6 +128,12 @@ def _modes(given: str | Iterable[str] | None) -> tuple[Mode, ...]:
     for name in names or [""]:
         check_choice(name, Mode, "--modes")
     return tuple(cast(Mode, mode) for mode in get_args(Mode) if mode in names)
+
+
+def _check_kept_apart(data: Path, sandbox: SandboxSettings) -> None:
+    for name, path in input_files(sandbox):
+        if path.resolve() == data.resolve():
+            raise UsageError(f"the input {name} would show the ground truths to the model; leave it out with --exclude")
 
 
 def _check_fit_for_a_prompt(plan: Plan) -> None:

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, ignore
 from sandloop.core.model import Abilities, Model, ModelEvent, Request
 from sandloop.core.settings import Mode
@@ -72,4 +73,6 @@ async def open_station(runs: Runs, jobs: int, on_event: Listener = ignore) -> As
             fingerprint = box.fingerprint
     settings = next(iter(runs.values()))
     async with open_model(settings.model, on_event) as model:
+        if settings.limits.max_cost is not None and not model.abilities.priced:
+            raise UsageError(f"no price is known for {settings.model.model}; use --max-tokens instead of --max-cost")
         yield Station(runs, Paced(model, jobs), jobs, fingerprint, on_event)
