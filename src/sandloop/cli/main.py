@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Annotated
 
@@ -49,6 +50,7 @@ def _sandloop(
 
 
 def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"  # Not a line of source.
     try:
         app(prog_name="sandloop")
     except SandloopError as error:

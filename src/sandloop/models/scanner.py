@@ -66,7 +66,7 @@ class Scanner:
     def finish(self) -> list[Call]:
         """The calls, without ids. A block left open ends with the text."""
         if block := self._open:
-            block.body.append(self._rest.rstrip().removesuffix(block.fence))
+            block.body.append(self._rest.removeprefix(block.indent).rstrip().removesuffix(block.fence))
             block.end = self._length
         self._rest = ""
         return [_command(block) if block.fence else _tagged("".join(block.body)) for block in self.blocks]

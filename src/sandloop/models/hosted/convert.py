@@ -78,7 +78,9 @@ def to_reply(response: ai.ModelResponse, provider: str) -> Reply:
     )
     return Reply(
         text="".join(part.content for part in response.parts if isinstance(part, ai.TextPart)),
-        calls=tuple(Call(part.tool_call_id, part.tool_name, _as_json(part.args)) for part in response.tool_calls),
+        calls=tuple(
+            Call(part.tool_call_id, _once(part.tool_name), _as_json(part.args)) for part in response.tool_calls
+        ),
         reasoning=response.thinking or "",
         cut_off=response.finish_reason == "length",
         usage=Usage(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, price(response, provider)),
@@ -95,6 +97,11 @@ def price(response: ai.ModelResponse, provider: str) -> float | None:
             genai_prices.calc_price(response.usage, response.model_name or "", provider_id=provider).total_price
         )
     return None
+
+
+def _once(name: str) -> str:
+    """Some servers repeat a call's name in every chunk, and the chunks are joined."""
+    return name[: (name * 2).find(name, 1)]
 
 
 def _as_json(arguments: object) -> str:

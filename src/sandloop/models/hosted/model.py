@@ -126,8 +126,10 @@ class HostedModel:
             stored = httpx2.Response(200, content=whole.body, headers={"content-type": "application/json"})
             async with httpx2.AsyncClient(transport=httpx2.MockTransport(lambda _: stored)) as client:
                 model = providers.build(self._provider, self._name, self._url, client)
-                try:
-                    return await direct.model_request(model, history, **options)
+                try:  # With room for a long reply, Anthropic's client would insist on a stream.
+                    return await direct.model_request(
+                        model, history, **{**options, "model_settings": {"max_tokens": 1}}
+                    )
                 except Exception as unreadable:
                     error = unreadable
         raise sort_failure(error, self._settings.model, self._address) from error
@@ -141,7 +143,6 @@ class HostedModel:
             "extra_body": dict(settings.extra_body) if settings.extra_body else None,
             "cache": True,
             "max_retries": 0,  # Ours are shown to the user, and cover streams that break.
-            "timeout": httpx2.Timeout(None, connect=10),
         }
         return cast(RequestSettings, {name: value for name, value in chosen.items() if value is not None})
 
@@ -164,7 +165,9 @@ def _stall_seconds() -> float:
 @asynccontextmanager
 async def open_hosted(settings: ModelSettings) -> AsyncIterator[HostedModel]:
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100)
-    async with httpx2.AsyncClient(limits=limits, event_hooks={"response": [_catch_whole_reply]}) as client:
+    timeout = httpx2.Timeout(3600, connect=10)  # Silence is timed by the stream's reader.
+    hooks = {"response": [_catch_whole_reply]}
+    async with httpx2.AsyncClient(limits=limits, timeout=timeout, event_hooks=hooks) as client:
         model = HostedModel(settings, client)
         await model.probe()
         yield model
