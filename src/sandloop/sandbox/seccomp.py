@@ -1,4 +1,4 @@
-"""The system calls that a sandbox may not make, as a filter for bubblewrap and as a profile for Podman."""
+"""The system calls that a sandbox may not make, as a filter for bubblewrap and as a profile for containers."""
 
 import errno
 import platform

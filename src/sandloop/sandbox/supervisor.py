@@ -94,7 +94,8 @@ class Supervisor:
         tag = self.tag()
         self.send(order.replace("{tag}", str(tag)))
         try:
-            return await asyncio.wait_for(self.expect(tag), PATIENCE)
+            async with asyncio.timeout(PATIENCE):  # Before Python 3.12, `wait_for` can swallow a cancellation.
+                return await self.expect(tag)
         except TimeoutError:
             raise SandboxError("the sandbox no longer answers; start a new one") from None
 

@@ -38,7 +38,12 @@ async def test_privileges_are_dropped_and_changes_stay_inside(start, kind):
         status = dict(line.split(":\t") for line in (await box.run("grep : /proc/self/status")).output.splitlines())
         assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
         assert int(status["CapEff"], 16) == (0 if kind == "bwrap" else 0b1011)  # Containers keep rights over files.
-        for command in ("unshare --user true", "mount -t tmpfs none /tmp", "mknod /tmp/zero c 1 5"):
+        for command in (
+            "unshare --user true",
+            "mount -t tmpfs none /tmp",
+            "mknod /tmp/zero c 1 5",
+            "fallocate -l 1M a",
+        ):
             assert (await box.run(command)).exit_code not in (0, 127), command
         assert (await box.run("tail -n +3 /proc/net/dev | cut -d: -f1")).output.split() == ["lo"]
         assert (await box.run(f"touch {name}")).exit_code == 0

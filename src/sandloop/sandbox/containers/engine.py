@@ -37,7 +37,8 @@ class Engine:
         if key not in _versions:
             field = "{{.Server.Version}}" if self.kind == "docker" else "{{.Version}}"
             try:
-                _versions[key] = await asyncio.wait_for(self.call("version", "--format", field), 60)
+                async with asyncio.timeout(60):
+                    _versions[key] = await self.call("version", "--format", field)
             except (SandboxError, TimeoutError):
                 raise UnavailableError(f"{self.kind} does not answer", _CURES[self.kind]) from None
         return f"{self.kind.title()} {_versions[key]}"

@@ -184,9 +184,9 @@ class Container(Machine):
         options += [f"--shm-size={allowance.memory // 2}", f"--pids-limit={allowance.processes + RESERVE}"]
         options += [_mount(KIT, kit_folder)]
         options += [f"--env={name}=" for lower in _PROXIES for name in (lower, lower.upper())]
-        if self._engine.kind == "podman":  # Its own profile lets a container make user namespaces.
-            (folder / "seccomp.json").write_text(json.dumps(seccomp.profile()))
-            options += [f"--security-opt=seccomp={folder / 'seccomp.json'}", "--stop-timeout=0"]
+        # Podman's own profile allows user namespaces, and both engines' allow filling the disk in an instant.
+        (folder / "seccomp.json").write_text(json.dumps(seccomp.profile()))
+        options += [f"--security-opt=seccomp={folder / 'seccomp.json'}", "--stop-timeout=0"]
         if self.plan.protected:
             copies = folder / "protected"
             copy_entries((entry for entry in self._inputs() if self.plan.is_protected(f"/{entry.name}")), copies)
@@ -261,6 +261,7 @@ class Container(Machine):
     async def _close(self) -> None:
         for task in self._tasks:
             task.cancel()
+        self.supervisor.close()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._network.set()
         await self.disconnect()

@@ -60,7 +60,13 @@ async def resolve(address: Address) -> list[str]:
 
 
 async def dial(ip: str, port: int | None) -> Streams:
-    return await asyncio.wait_for(asyncio.open_connection(ip, port), _WAIT / 3)
+    async with asyncio.timeout(_WAIT / 3):
+        return await asyncio.open_connection(ip, port)
+
+
+async def _head(reader: asyncio.StreamReader) -> bytes:
+    async with asyncio.timeout(_WAIT):
+        return await reader.readuntil(b"\r\n\r\n")
 
 
 class Gate:
@@ -132,7 +138,7 @@ class Gate:
                 outward[1].close()
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Streams | None:
-        request = Request.parse(await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _WAIT))
+        request = Request.parse(await _head(reader))
         if request is None:
             status, reason = "400 Bad Request", "this is the sandbox's proxy; it takes CONNECT and http:// URLs"
         else:
@@ -171,7 +177,7 @@ class Gate:
         if proxy:
             lines = [f"CONNECT {address} HTTP/1.1", f"Host: {address}", *_credentials(proxy), "", ""]
             writer.write("\r\n".join(lines).encode())
-            answer = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _WAIT)
+            answer = await _head(reader)
             if not re.match(rb"\S+ 2", answer):
                 writer.close()
                 raise OSError(f"this machine's proxy answered {answer.splitlines()[0].decode('latin-1')}")
