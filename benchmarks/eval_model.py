@@ -9,7 +9,7 @@ from pathlib import Path
 from sandloop.evals.api import evaluate
 from sandloop.evals.wording import percent, points, span
 
-MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
+MODEL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
 ROWS = {
     "gsm8k": 40,
     "squad": 40,
@@ -24,7 +24,7 @@ ROWS = {
 if __name__ == "__main__":
     data, out = map(Path, sys.argv[1:3])
     for name in sys.argv[3:] or ROWS:
-        options = {"max_steps": 3, "max_reply_tokens": 200, "temperature": 0, "network": "off", "timeout": 10}
+        options = {"max_steps": 2, "max_reply_tokens": 96, "temperature": 0, "network": "off", "timeout": 10}
         summary = evaluate(
             data / name / "test.jsonl", model=MODEL, limit=ROWS[name], jobs=32, out=out / name, **options
         )

@@ -122,7 +122,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with instant_server() as url:
         if options.what == "reference":
-            slow, fast = 4 * JOBS / theirs(url, 4 * JOBS), 1000 / ours(url, 1000)[0]
+            slow, fast = 2 * JOBS / theirs(url, 2 * JOBS), 500 / ours(url, 500)[0]
             print(f"episodes a second: reference {slow:.2f}, sandloop {fast:.1f}, {fast / slow:.1f} times as many")
         else:
             for rows in (1000, 10_000):

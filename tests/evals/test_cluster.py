@@ -25,13 +25,15 @@ def kill(node):
         for process in [psutil.Process(node.pid), *psutil.Process(node.pid).children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(signal.SIGKILL)
+    with suppress(ProcessLookupError):
+        os.killpg(node.pid, signal.SIGKILL)  # Those that a failed start has left without a parent.
     node.wait()
 
 
 @pytest.fixture
 def two_nodes():
     with ExitStack() as stack:
-        variables = {**stack.enter_context(private_head()), "RAY_health_check_period_ms": "1000"}
+        variables = stack.enter_context(private_head())
         variables["RAY_TMPDIR"] = variables["HOME"]
         address = f"127.0.0.1:{free_port()}"
 
@@ -39,7 +41,7 @@ def two_nodes():
             command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--num-cpus=1", *arguments]
             command += ["--node-ip-address=127.0.0.1", "--object-store-memory=100000000", "--disable-usage-stats"]
             environment = {**os.environ, **variables, "NODE": name, "PYTHONUNBUFFERED": "1"}
-            node = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+            node = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True)
             stack.enter_context(node.stdout)
             stack.callback(kill, node)
             assert any("runtime started" in line for line in node.stdout)

@@ -123,6 +123,13 @@ def test_a_function_can_be_the_scorer_and_its_failure_is_no_zero(scripted, run, 
     assert summary.modes["plain"].errors == 1
 
 
+def test_a_policys_interventions_stand_beside_the_score(scripted, run, tmp_path, out):
+    (tmp_path / "policy.yaml").write_text("ban: [I think]")
+    mode = run(scripted("I think 0", "0"), modes="plain", limit=1, policy=tmp_path / "policy.yaml").modes["plain"]
+    assert (mode.score, mode.interventions, results_in(out)[0]["interventions"]) == (1, 1, 1)
+    assert "Interventions" in (out / "report.html").read_text()
+
+
 async def test_it_works_where_a_loop_is_running(scripted, run):
     assert run(scripted(doubler), modes="plain").modes["plain"].score == 0.5
 

@@ -70,7 +70,7 @@ class Board:
             for label, cells in wording.measures(summary):
                 table.add_row(label, *cells)
             out.print(table)
-            out.print(f"\n{wording.headline(summary)}", style="bold", soft_wrap=True)
+            out.print(f"\n{wording.headline(summary)}", style="bold", soft_wrap=not out.is_terminal)
         for caveat in wording.caveats(summary):
             self._say(caveat, "yellow")
         self._say(f"Report: {summary.folder / REPORT}")

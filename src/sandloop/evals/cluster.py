@@ -230,7 +230,9 @@ def _connected(address: str) -> Iterator[None]:
         try:
             _knock(address)
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
-        except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        except Exception as error:  # Ray raises this very class when its start times out.
+            if address == "local":
+                raise SandboxError(f"Ray did not start: {error} Try again, or leave --ray out") from None
             raise UsageError(f"cannot join Ray at {address}: {error}; check it, or use --ray local") from None
         stack.callback(ray.shutdown)
         os.environ.update(home)

@@ -19,6 +19,7 @@ from sandloop.evals.suite import ScorerOption, Suite, load_suite
 from sandloop.models import check_model
 from sandloop.models.names import public_url
 from sandloop.runs import RunSettings, settings_from
+from sandloop.runs.governing import check_policy
 from sandloop.runs.inputs import whole_text
 from sandloop.sandbox import check_settings, input_files
 
@@ -114,6 +115,7 @@ def plan_from(
     plan = Plan(suite, given, wanted, places[:limit], repeats or suite.repeats, limit, judged_by, jobs, ray)
     for settings in plan.runs.values():
         check_settings(replace(settings.sandbox, folders=settings.chosen_prompt.folders))
+        check_policy(settings)
     _check_kept_apart(Path(data).expanduser(), given.sandbox)
     if "plain" in wanted:
         _check_fit_for_a_prompt(plan)

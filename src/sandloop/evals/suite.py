@@ -19,6 +19,8 @@ from sandloop.evals.taskfolder import PAPERS_PROMPT, TaskFolder
 
 ScorerOption = str | Callable[..., float] | None
 
+_SPLITS = ("test", "train", "validation")  # A file with such a name is known by its folder too.
+
 
 @dataclass(frozen=True, slots=True)
 class Suite:
@@ -68,7 +70,8 @@ def load_suite(
         raise UsageError(f"there is no file or benchmark {str(data)!r}; the benchmarks are {benchmarks.listed()}")
     else:
         rows = _rows(read_records(path, COLUMNS), path)
-        suite = Suite(path.name, rows, chosen or default_scorer(rows, judged, on_event))
+        label = f"{path.resolve().parent.name}/{path.name}" if path.stem in _SPLITS else path.name
+        suite = Suite(label, rows, chosen or default_scorer(rows, judged, on_event))
         if rows.other_columns:
             on_event(Notice(f"Columns that the model does not see: {', '.join(rows.other_columns[:10])}"))
     if judged and suite.scorer.score:

@@ -80,7 +80,7 @@ def measures(summary: Summary) -> list[tuple[str, list[str]]]:
         rows["Interventions"] = lambda mode: f"{mode.interventions:,}"
         rows["Runs blocked"] = lambda mode: f"{mode.stop_reasons.get('blocked', 0):,}"
     rows |= {
-        "Tokens a run, each counted once": lambda mode: f"{mode.tokens:,.0f}",
+        "Tokens a run, counted once": lambda mode: f"{mode.tokens:,.0f}",
         "Tokens billed, input": lambda mode: f"{mode.usage.input_tokens:,}",
         "  of which cached": lambda mode: f"{mode.usage.cached_tokens:,}",
         "Tokens billed, output": lambda mode: f"{mode.usage.output_tokens:,}",
