@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sandloop.cli import chat, compare, doctor, eval, run, score
+from sandloop.cli import chat, compare, doctor, eval, run, score, train
 from sandloop.cli.exits import FAILED, INTERRUPTED, WRONG_USE
 from sandloop.cli.text import printable
 from sandloop.core.errors import SandloopError, UsageError
@@ -19,6 +19,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "eval": eval.evaluate,
     "score": score.score,
     "compare": compare.compare,
+    "train": train.train,
     "doctor": doctor.doctor,
 }
 

@@ -1,0 +1,1 @@
+"""Reinforcement learning on runs in real sandboxes. We write the environment, and TRL is the optimiser."""

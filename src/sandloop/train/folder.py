@@ -1,0 +1,131 @@
+"""The training folder: what it holds, reading it, and resuming in it. Nothing here needs the `train` extra."""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sandloop.core.errors import UsageError
+from sandloop.runs.folder import write_atomically
+
+FORMAT = 1
+MARKER = "training.json"  # Written first: `format` and `settings`.
+METRICS = "metrics.jsonl"
+CURVE = "reward.png"
+CHECKPOINTS = "checkpoints"
+RUNS = "runs"  # The latest step's rollouts.
+WARM_MODEL = "warm-start"
+MODEL = "model"
+
+# These say how long to go on, where things are or how to keep house, and not what is learnt.
+_MAY_CHANGE = {"data", "steps", "inputs", "policy", "judge_base_url", "warm_start"}
+_HOUSEKEEPING = ("save_", "log", "report_", "run_name", "max_steps", "vllm_server_", "gradient_checkpointing")
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """The settings of a training, finished or not. Refuses any other folder."""
+    try:
+        saved = json.loads((folder / MARKER).read_bytes())
+        version, settings = saved["format"], dict(saved["settings"])
+    except (OSError, ValueError, LookupError, TypeError):
+        raise UsageError(f"{folder} is not a training folder; name one that `sandloop train` wrote") from None
+    if version != FORMAT:
+        raise UsageError(f"{folder} has format {version}, and this sandloop reads {FORMAT}; upgrade sandloop")
+    return settings
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    """A line for each step so far. One that a kill has left unfinished is passed over."""
+    lines = []
+    with suppress(FileNotFoundError), (folder / METRICS).open("rb") as file:
+        for text in file:
+            with suppress(ValueError):
+                lines.append(json.loads(text))
+    return lines
+
+
+def add_metrics(folder: Path, line: Mapping[str, Any]) -> None:
+    with (folder / METRICS).open("a") as file:
+        print(json.dumps(line), file=file)
+
+
+def last_checkpoint(folder: Path) -> tuple[int, Path | None]:
+    """The newest checkpoint that was written to its end, and its step."""
+    whole: list[tuple[int, Path | None]] = [(0, None)]
+    for state in (folder / CHECKPOINTS).glob("checkpoint-*/trainer_state.json"):  # The trainer writes it last.
+        with suppress(ValueError):
+            whole.append((json.loads(state.read_bytes())["global_step"], state.parent))
+    return max(whole, key=lambda found: found[0])
+
+
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill. It takes the place of `path` when the block ends, so a kill never leaves half a model."""
+    draft = path.with_name(f".{path.name}.partial")
+    shutil.rmtree(draft, ignore_errors=True)
+    yield draft
+    shutil.rmtree(path, ignore_errors=True)
+    draft.rename(path)
+
+
+@contextmanager
+def take_folder(folder: Path, settings: Mapping[str, Any]) -> Iterator[None]:
+    """Hold a folder for a new training, or wind it back to its last checkpoint for more of the same one."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise UsageError(f"cannot use {folder} for the training: {error.strerror}; give -o another folder") from None
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"something is running in {folder}; wait for it, or give -o a new folder") from None
+        _begin(folder, json.loads(json.dumps(settings)))
+        yield
+    finally:
+        os.close(lock)
+
+
+def _begin(folder: Path, settings: dict[str, Any]) -> None:
+    step, checkpoint = last_checkpoint(folder)
+    if (folder / MARKER).exists():
+        before = read_settings(folder)
+        if checkpoint or (folder / WARM_MODEL).exists():  # Else nothing would be lost, so any settings may start anew.
+            _check_same(folder, before, settings)
+        if step > settings["steps"]:
+            raise UsageError(f"{folder} has been trained for {step} steps; raise --steps, or give -o a new folder")
+    elif any(not entry.name.endswith(".partial") for entry in folder.iterdir()):
+        raise UsageError(f"{folder} is not empty and holds no training; give -o a new folder")
+    write_atomically(folder / MARKER, f"{json.dumps({'format': FORMAT, 'settings': settings}, indent=2)}\n".encode())
+    kept = (f"{json.dumps(line)}\n" for line in read_metrics(folder) if line["step"] <= step)
+    write_atomically(folder / METRICS, "".join(kept).encode())
+
+
+def _check_same(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    old, new = _lasting(before), _lasting(now)
+    changes = [
+        name if name.startswith("the ") else f"{name} (was {old.get(name)}, is {new.get(name)})"
+        for name in {**old, **new}
+        if old.get(name) != new.get(name)
+    ]
+    if changes:
+        raise UsageError(
+            f"cannot resume in {folder}, since this has changed: {'; '.join(changes)}. "
+            "Go back to what it was, or give -o a new folder"
+        )
+
+
+def _lasting(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that must stay the same, under the names by which a user knows them."""
+    lasting = {key: value for key, value in settings["config"].items() if not key.startswith(_HOUSEKEEPING)}
+    for name, value in settings.items():
+        if name.endswith("_digest"):
+            lasting[f"the {name.removesuffix('_digest').replace('_', ' ')}"] = value
+        elif name not in (*_MAY_CHANGE, "config"):
+            lasting[f"--{name.replace('_', '-')}"] = value
+    return lasting
