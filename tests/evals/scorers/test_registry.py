@@ -78,6 +78,12 @@ def test_an_accountants_negative_is_not_guessed_at(truth):
         load_scorer("math").check_rows([row(truth)])
 
 
+def test_a_missing_value_among_numbers_is_refused_and_other_words_are_pointed_out():
+    with pytest.raises(UsageError, match="missing value"):
+        load_scorer("math").check_rows([row("N/A")])
+    assert "not 'ask Ada' in data.csv, line 3" in pick_scorer(map(row, [*"12345", "ask Ada"]))[1]
+
+
 def test_a_list_holds_right_answers_or_the_letters_of_one_choice():
     assert load_scorer("exact").score("NYC", row(["New York", "NYC"])) == 1
     assert load_scorer("choice").score("A", row(["A", "C"])) == pytest.approx(2 / 3)

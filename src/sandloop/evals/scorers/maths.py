@@ -29,6 +29,7 @@ _PYTHON = [  # What a program prints, as LaTeX.
 _PLAIN = str.maketrans("−–０１２３４５６７８９．", "--0123456789.")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:[ '’]\d{3})+(?:\.\d+)?")
 _ACCOUNTANTS = re.compile(r"\(\$?[\d.]+\)|\(\$?\d{1,3}(?:,\d{3})+\.\d+\)|[\d.,]+-")
+_PLACEHOLDERS = {"n/a", "na", "n.a.", "nan", "null", "tbd", "-", "--", "—", "?"}
 _SIGNS = str.maketrans({"×": r" \times ", "π": r"\pi ", "°": r"^\circ"})
 _verifier = Pool(Path(__file__).with_name("verifier.py"), "agree", CPU_SECONDS)
 
@@ -45,6 +46,8 @@ def number(answer: str, truth: str) -> float:
 
 def check_truth(truth: str) -> None:
     """Raise `ValueError` for a ground truth that would be misread."""
+    if truth.lower() in _PLACEHOLDERS:
+        raise ValueError("that stands for a missing value; fill it in, or remove the row")
     if _ACCOUNTANTS.fullmatch(truth):
         raise ValueError("that may be a negative number as accountants write it; write it as in -3, or 3")
 

@@ -159,9 +159,12 @@ def _own(name: str, call: Callable[..., Any], **details: Any) -> Scorer:
 def pick_scorer(rows: Iterable[Row]) -> tuple[Scorer, str]:
     """The scorer that the ground truths call for, and the reason."""
     kinds: Counter[str] = Counter()
-    lengths = []
+    lengths, stray = [], ""
     for row in rows:
-        kinds.update(_kinds(row))
+        shown = _kinds(row)
+        kinds.update(shown)
+        if not stray and "formula" not in shown:
+            stray = f" (though not {_truths(row)[0][:40]!r} in {row.where})"
         lengths.append(len(_truths(row)[0].split()))
     # By most rows, not all: a stray one is then named by its line, and does not quietly change the scorer.
     most = {kind for kind, count in kinds.items() if count >= 0.8 * len(lengths)}
@@ -172,9 +175,9 @@ def pick_scorer(rows: Iterable[Row]) -> tuple[Scorer, str]:
         (
             "number",
             "formula" in most and kinds["rounded"] >= len(lengths) / 10,
-            "the ground truths are rounded numbers",
+            f"the ground truths are rounded numbers{stray}",
         ),
-        ("math", "formula" in most, "the ground truths are numbers or formulas"),
+        ("math", "formula" in most, f"the ground truths are numbers or formulas{stray}"),
         ("exact", max(lengths, default=0) <= 1, "the ground truths are single words"),
         ("f1", statistics.median(lengths or [0]) <= 8, "the ground truths are short texts"),
         ("rouge-l", True, "the ground truths are long texts (--judge MODEL would grade their meaning)"),
