@@ -17,6 +17,7 @@ class Request:
     tools: Sequence[Tool] = ()
     prefix: Sequence[Piece] = ()  # The reply starts with these; only what follows them is streamed.
     ruled_out: frozenset[int] = frozenset()  # Tokens that may not come first after the prefix.
+    avoid: frozenset[str] = frozenset()  # The same by their text, for a model whose pieces have no ids.
     seed: int | None = None
     temperature: float | None = None
     max_tokens: int | None = None

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 BLANK = "█"
 _END = " "
-_QUOTES = dict.fromkeys("\"`´‘’‚‛“”„‟‹›«»′″ʹʻʼ＂＇｀", "'")
+_QUOTES = dict.fromkeys('"`´‘’‚‛“”„‟‹›«»′″ʹʻʼ＂＇｀', "'")
 _UNSEEN = re.compile("[\u034f\u180b-\u180d\ufe00-\ufe0f\U000e0100-\U000e01ef]")  # Besides the category Cf.
 # Scripts without spaces, in which a phrase may start at any character: Thai to Khmer, kana, and Chinese characters.
 _UNSPACED = re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")
@@ -93,6 +93,9 @@ class Bans:
     def __bool__(self) -> bool:
         return bool(self._sorted)
 
+    def __contains__(self, ban: Ban) -> bool:
+        return spelling(ban.phrase) in self.by_spelling
+
     def any_begins(self, start: str) -> bool:
         at = bisect_left(self._sorted, start)
         return at < len(self._sorted) and self._sorted[at].startswith(start)
@@ -126,7 +129,9 @@ class Finder:
     @property
     def undecided(self) -> int | None:
         """The first place from which the text could still become a banned phrase."""
-        return self._begun[0][1] if self._begun else next(iter(self._speller.underscores), None)
+        if self._begun:
+            return self._begun[0][1]
+        return self._speller.underscores[0] if self._speller.underscores and self._bans.any_begins("_") else None
 
     @property
     def ends_in_phrase(self) -> bool:

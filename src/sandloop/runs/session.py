@@ -22,6 +22,7 @@ from sandloop.core.toolbox import Toolbox
 from sandloop.models import check_model, open_model
 from sandloop.runs import inputs
 from sandloop.runs.folder import FILES, FORMAT, PATCH, Result, RunFolder, default_folder, write_atomically
+from sandloop.runs.governing import check_policy, governed, protected
 from sandloop.runs.reading import Earlier
 from sandloop.runs.settings import RunSettings
 from sandloop.sandbox import check_settings, open_sandbox
@@ -53,8 +54,7 @@ class Session:
         self._interventions = 0
         self._stack = AsyncExitStack()
 
-        if settings.policy:
-            raise UsageError("policies are not enforced yet; leave --policy out")
+        self._policy = check_policy(settings)
         if model is None:
             check_model(settings.model)
         check_settings(self._settings.sandbox)
@@ -101,12 +101,15 @@ class Session:
         settings = self._settings
         toolbox: Toolbox = NoTools()
         if settings.mode == "sandbox":
-            box = await stack.enter_async_context(open_sandbox(settings.sandbox, self._emit))
+            box = await stack.enter_async_context(open_sandbox(protected(self._policy, settings.sandbox), self._emit))
             await self._furnish(box)
             self.box, toolbox = box, SandboxTools(box, settings.sandbox, settings.check)
         model = self._model or await stack.enter_async_context(open_model(settings.model, self._emit))
         if settings.limits.max_cost is not None and not model.abilities.priced:
             raise UsageError(f"no price is known for {settings.model.model}; use --max-tokens instead of --max-cost")
+        model, toolbox = await stack.enter_async_context(
+            governed(self._policy, settings, model, toolbox, self.box, self._emit, one_of_many=bool(self._model))
+        )
         return Agent(model, toolbox, self._conversation, settings.limits)
 
     async def _furnish(self, box: Workspace) -> None:

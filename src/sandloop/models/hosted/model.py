@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import httpx2
@@ -20,8 +21,9 @@ from sandloop.core.messages import ToolResult
 from sandloop.core.model import Abilities, ModelEvent, Request
 from sandloop.core.settings import ModelSettings
 from sandloop.models.hosted import convert, providers
+from sandloop.models.hosted.continuing import continued, written
 from sandloop.models.hosted.failures import NoVisionError, causes, sort_failure
-from sandloop.models.hosted.probe import probe
+from sandloop.models.hosted.probe import probe, tokenize
 from sandloop.models.names import public_url, split_name
 
 STALL_SECONDS = 300  # Reasoning models, and servers on a CPU, are silent for minutes.
@@ -51,6 +53,7 @@ class HostedModel:
         self._model = providers.build(self._provider, self._name, self._url, client)
         self._address = public_url(self._model.base_url or self._provider).rstrip("/")
         self._stall_seconds = _stall_seconds()
+        self._server = ""
         listed = convert.price(ai.ModelResponse([], model_name=self._name), self._provider) is not None
         self.abilities = Abilities(
             vision=self._model.profile.get("supports_image_input", True),
@@ -60,13 +63,21 @@ class HostedModel:
 
     async def probe(self) -> None:
         if self._url and self._provider in ("openai", "ollama"):
-            self.abilities = await probe(self._client, self._provider, self._name, self._url, self.abilities)
+            found = await probe(self._client, self._provider, self._name, self._url, self.abilities)
+            self.abilities, self._server = found
 
-    async def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+    def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        if not (self.abilities.prefix and (request.prefix or request.ruled_out or request.avoid)):
+            return self._send(replace(request, prefix=()), {})
+        longest = request.max_tokens or self._settings.max_reply_tokens
+        tokens_of = partial(tokenize, self._client, self._server, self._name, self._url or "")
+        return continued(request, longest, self._server, self._send, tokens_of)
+
+    async def _send(self, request: Request, body: dict[str, Any]) -> AsyncGenerator[ModelEvent, None]:
         while True:
             vision = self.abilities.vision
             try:
-                async with aclosing(self._stream(request, vision)) as events:
+                async with aclosing(self._stream(request, body, vision)) as events:
                     async for event in events:
                         yield event
                 return
@@ -76,14 +87,15 @@ class HostedModel:
                 self.abilities = replace(self.abilities, vision=False)
                 yield Notice(f"{error}; going on without pictures", "warning")
 
-    async def _stream(self, request: Request, vision: bool) -> AsyncGenerator[ModelEvent, None]:
-        history = convert.to_history(request.messages, vision=vision)
+    async def _stream(self, request: Request, body: dict[str, Any], vision: bool) -> AsyncGenerator[ModelEvent, None]:
+        begun: list[ai.ModelResponsePart] = [ai.TextPart(text)] if (text := written(request)) else []
+        history = convert.to_history(request.messages, vision=vision) + ([ai.ModelResponse(begun)] if begun else [])
         tools = [
             ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.parameters, strict=False)
             for t in request.tools
         ]
         options: dict[str, Any] = {
-            "model_settings": self._request_settings(request),
+            "model_settings": self._request_settings(request, body),
             "model_request_parameters": ModelRequestParameters(function_tools=tools),
             "instrument": False,
         }
@@ -115,7 +127,7 @@ class HostedModel:
                     yield piece
         if response.finish_reason == "content_filter":
             yield Notice("the provider's content filter stopped this reply", "warning")
-        yield convert.to_reply(response, self._provider)
+        yield convert.to_reply(replace(response, parts=[*begun, *response.parts]), self._provider)
 
     async def _read_whole_reply(
         self, error: Exception, history: list[ai.ModelMessage], options: dict[str, Any]
@@ -134,13 +146,16 @@ class HostedModel:
                     error = unreadable
         raise sort_failure(error, self._settings.model, self._address) from error
 
-    def _request_settings(self, request: Request) -> RequestSettings:
+    def _request_settings(self, request: Request, body: dict[str, Any]) -> RequestSettings:
         settings = self._settings
+        extra = {**(settings.extra_body or {})}
+        if "logit_bias" in body and isinstance(own_bias := extra.get("logit_bias"), dict):
+            body = {**body, "logit_bias": own_bias | body["logit_bias"]}
         chosen = {
             "temperature": settings.temperature if request.temperature is None else request.temperature,
             "seed": settings.seed if request.seed is None else request.seed,
             "max_tokens": request.max_tokens or settings.max_reply_tokens,
-            "extra_body": dict(settings.extra_body) if settings.extra_body else None,
+            "extra_body": extra | body or None,
             "cache": True,
             "max_retries": 0,  # Ours are shown to the user, and cover streams that break.
         }

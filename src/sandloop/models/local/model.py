@@ -1,12 +1,14 @@
 """A transformers model behind the `Model` protocol."""
 
 import asyncio
+import atexit
 import random
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
+from functools import cache
 from typing import Any, Literal, TypeVar
 
 from jinja2 import TemplateError
@@ -28,6 +30,7 @@ CPU_REPLY_TOKENS = 1024  # A small model can repeat itself until its context is 
 LEAST_ROOM = 64  # With less left for the reply, the context counts as full.
 
 T = TypeVar("T")
+_LOADING = threading.Lock()
 
 
 class Extras(BaseModel, extra="forbid"):
@@ -165,3 +168,20 @@ async def open_local(settings: ModelSettings, on_event: Listener) -> AsyncIterat
     network, tokenizer = await _abandonable(lambda: load(name, dtype))
     with closing(LocalModel(network, tokenizer, settings)) as model:
         yield model
+
+
+async def kept_local(model: str) -> LocalModel:
+    """A model that is loaded once and stays until the process ends, for runs that have no owner in common."""
+
+    def get() -> LocalModel:
+        with _LOADING:
+            return _kept(model)
+
+    return await _abandonable(get)
+
+
+@cache
+def _kept(model: str) -> LocalModel:
+    kept = LocalModel(*load(split_name(model)[1]), ModelSettings(model))
+    atexit.register(kept.close)
+    return kept

@@ -1,0 +1,24 @@
+"""A call's arguments as a tool will read them, without JSON's escapes."""
+
+import json
+from collections.abc import Iterator
+
+from sandloop.core.messages import Call
+from sandloop.core.toolbox import BASH
+
+
+def arguments(call: Call) -> Iterator[tuple[str, str]]:
+    """Each name with its value. Arguments that are no JSON object come whole, under no name."""
+    try:
+        given = json.loads(call.arguments, strict=False)
+        named = {name: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for name, v in given.items()}
+    except (ValueError, AttributeError, RecursionError):
+        named = {"": call.arguments}
+    return iter(named.items())
+
+
+def readable(call: Call) -> str:
+    named = dict(arguments(call))
+    if call.name == BASH and list(named) == ["command"]:
+        return f"$ {named['command']}"
+    return "\n".join([f"[{call.name}]", *(f"{name}: {value}" for name, value in named.items() if value)])

@@ -1,0 +1,144 @@
+"""A toolbox whose effects and final answer keep to a policy."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import replace
+from typing import Self, TypeVar
+
+from sandloop.core.errors import BlockedError, SandloopError
+from sandloop.core.events import Intervention, Notice, Spent
+from sandloop.core.messages import Call, ToolResult
+from sandloop.core.sandbox import Sandbox, Snapshot
+from sandloop.core.settings import Folders
+from sandloop.core.toolbox import Handover, Tool, Toolbox, ToolEvent
+from sandloop.governor.bans import Bans
+from sandloop.governor.interventions import CONTEXT, intervention
+from sandloop.governor.judge import Judge, first_objection
+from sandloop.governor.questions import Exhibit
+
+REFUSALS = 5  # In a row, of changes or of answers.
+REFUSED_ANSWER = "/tmp/refused-answer.txt"
+
+End = TypeVar("End", ToolResult, Handover)
+
+
+class GovernedTools:
+    """Changes are measured from the last state that the judges accepted, so a background job's are seen too."""
+
+    def __init__(self, toolbox: Toolbox, box: Sandbox, folders: Folders, bans: Bans, judges: Sequence[Judge]) -> None:
+        self._toolbox, self._box, self._folders, self._bans = toolbox, box, folders, bans
+        self._of_changes = [judge for judge in judges if "changes" in judge.watch]
+        self._of_text = [judge for judge in judges if "text" in judge.watch]
+        self._accepted: Snapshot | None = None
+        self._keeping = AsyncExitStack()
+        self._events: list[Spent | Notice | Intervention] = []
+        self._refusals = {"changes": 0, "answers": 0}
+
+    @property
+    def tools(self) -> Sequence[Tool]:
+        return self._toolbox.tools
+
+    async def __aenter__(self) -> Self:
+        if self._of_changes:
+            self._accepted = await self._keeping.enter_async_context(self._box.snapshot())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._keeping.aclose()
+
+    async def begin(self) -> None:
+        self._refusals = dict.fromkeys(self._refusals, 0)
+        await self._toolbox.begin()
+
+    def use(self, call: Call) -> AsyncGenerator[ToolEvent | ToolResult, None]:
+        return self._guarded(self._use(call))
+
+    def finish(self, *, final: bool) -> AsyncGenerator[ToolEvent | Handover, None]:
+        return self._guarded(self._finish(final))
+
+    async def _guarded(self, work: AsyncGenerator[ToolEvent | End, None]) -> AsyncGenerator[ToolEvent | End, None]:
+        """Put the judges' events before the result. Whatever cuts the work short, no unjudged change is left."""
+        result = None
+        try:
+            async with aclosing(work) as events:
+                async for event in events:
+                    if isinstance(event, ToolEvent):
+                        yield event
+                    else:
+                        result = event
+        except SandloopError:
+            while self._events:
+                yield self._events.pop(0)
+            raise
+        finally:
+            if result is None and self._accepted:
+                await asyncio.shield(self._accepted.restore())
+        while self._events:
+            yield self._events.pop(0)
+        assert result is not None
+        yield result
+
+    async def _use(self, call: Call) -> AsyncGenerator[ToolEvent | ToolResult, None]:
+        async with aclosing(self._toolbox.use(call)) as events:
+            async for event in events:
+                if isinstance(event, ToolResult) and (refusal := await self._review_changes()):
+                    self._count("changes")
+                    event = replace(event, text=f"{event.text}\n{refusal}", failed=True)
+                yield event
+
+    async def _finish(self, final: bool) -> AsyncGenerator[ToolEvent | Handover, None]:
+        undone = await self._review_changes()  # Before the check, which must not pass by a change that is undone.
+        async with aclosing(self._toolbox.finish(final=final)) as events:
+            async for event in events:
+                if isinstance(event, Handover):
+                    handover = event
+                else:
+                    yield event
+        if late := await self._review_changes():  # The check runs the model's code, which may change things too.
+            undone, handover = late, replace(handover, answer=None)
+        refused = await self._review_answer(handover.answer) if handover.answer else None
+        if (undone or refused) and not final:
+            self._count("answers" if refused else "changes")
+        objection = "\n\n".join(filter(None, [undone, refused, handover.objection])) or None
+        yield replace(handover, answer=None if refused else handover.answer, objection=objection)
+
+    async def _review_changes(self) -> str | None:
+        """Accept or undo what has changed. Gives what the model is told of an undoing."""
+        if not self._accepted or not await self._accepted.diff():
+            return None
+        async with AsyncExitStack() as stack:
+            now = await stack.enter_async_context(self._box.snapshot())  # First, so that it holds nothing unjudged.
+            diff = await self._accepted.diff()
+            found = diff and await first_objection(self._of_changes, Exhibit(diff, "changes"), self._events.append)
+            if not found:
+                self._accepted, self._refusals["changes"] = now, 0
+                earlier, self._keeping = self._keeping, stack.pop_all()
+                await earlier.aclose()
+                return None
+        await self._accepted.restore()
+        rule, reason = found
+        self._events.append(intervention(self._bans, rule, f"({reason})\n{diff}" if reason else diff, "it was undone"))
+        told = f"The changes to {self._folders.working_dir} were undone, as they break this rule: {rule} {reason}"
+        return self._bans.blank(f"[{' '.join(told.split())}]")
+
+    async def _review_answer(self, answer: str) -> str | None:
+        """Move a refused answer out of the output folder. Gives what the model is told of that."""
+        if hits := self._bans.find(answer):
+            start, end = hits[0].start, hits[0].end
+            rule, stopped = hits[0].ban.rule, self._bans.blank(answer)[max(0, start - CONTEXT) : end + CONTEXT]
+            fault = f"holds a phrase that the policy bans, blanked out here: {stopped!r}"
+        elif found := await first_objection(self._of_text, Exhibit(answer, "step"), self._events.append):
+            rule, stopped = found[0], answer
+            fault = f"breaks this rule: {' '.join(found)}"
+        else:
+            return None
+        script = 'cp -- "$1/answer.txt" "$2"; chmod u+w -- "$1"; rm -f -- "$1/answer.txt"'
+        await self._box.exec(["sh", "-c", script, "sh", self._folders.output_dir, REFUSED_ANSWER])
+        self._events.append(intervention(self._bans, rule, stopped, "the answer file was refused"))
+        return self._bans.blank(f"Your answer.txt {fault}\nIt has been moved to {REFUSED_ANSWER}. Answer again.")
+
+    def _count(self, what: str) -> None:
+        self._refusals[what] += 1
+        if self._refusals[what] >= REFUSALS:
+            raise BlockedError(f"the policy refused the model's {what} {REFUSALS} times in a row")

@@ -1,0 +1,103 @@
+"""Puts a run under its policy: checks the policy against the settings, opens the judges' models, and wraps."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import replace
+
+from sandloop.core.errors import UsageError
+from sandloop.core.events import Listener, Notice, ignore
+from sandloop.core.model import Model
+from sandloop.core.sandbox import Sandbox
+from sandloop.core.settings import ModelSettings, SandboxSettings
+from sandloop.core.toolbox import Toolbox
+from sandloop.governor.judge import Judge
+from sandloop.governor.model import GovernedModel
+from sandloop.governor.policy import SELF, Policy, Seat, read_policy
+from sandloop.governor.toolbox import GovernedTools
+from sandloop.models import check_model, open_model
+from sandloop.models.names import split_name
+from sandloop.runs.settings import RunSettings, settings_from
+from sandloop.sandbox import check_settings
+
+
+def check_policy(settings: RunSettings) -> Policy:
+    """The run's policy, or an empty one. Raises `UsageError`, with the line, for what cannot work in this run."""
+    if settings.policy is None:
+        return Policy()
+    policy = read_policy(settings.policy)
+    if settings.mode == "sandbox":
+        protected(policy, replace(settings.sandbox, folders=settings.chosen_prompt.folders))
+    for seat in policy.seats:
+        if seat.model != SELF:
+            with _at_line(policy, seat.line):
+                check_model(_model_settings(seat))
+    return policy
+
+
+def protected(policy: Policy, sandbox: SandboxSettings) -> SandboxSettings:
+    """The sandbox's settings with the policy's paths protected, all of which must exist."""
+    if not policy.protect:
+        return sandbox
+    guarded = replace(sandbox, protect=(*sandbox.protect, *policy.protect))
+    try:
+        check_settings(guarded)
+    except UsageError:
+        check_settings(sandbox)
+        for path, line in policy.protect.items():
+            with _at_line(policy, line):
+                check_settings(replace(sandbox, protect=(path,)))
+        raise
+    return guarded
+
+
+@asynccontextmanager
+async def governed(
+    policy: Policy,
+    settings: RunSettings,
+    model: Model,
+    toolbox: Toolbox,
+    box: Sandbox | None,
+    on_event: Listener,
+    *,
+    one_of_many: bool,
+) -> AsyncIterator[tuple[Model, Toolbox]]:
+    """The model and the toolbox under the policy. For one run of many, local judges stay loaded for the others."""
+    async with AsyncExitStack() as stack:
+        models = {Seat(): model, Seat(settings.model.model, settings.model.base_url): model}
+        for seat in policy.seats:
+            if seat in models:
+                continue
+            own = _model_settings(seat)
+            if split_name(own.model)[0] == "local":
+                from sandloop.models.local.model import kept_local, open_local
+
+                if one_of_many:
+                    models[seat] = await kept_local(own.model)
+                else:
+                    models[seat] = await stack.enter_async_context(open_local(own, ignore))
+                continue
+            models[seat] = await stack.enter_async_context(open_model(own, on_event))
+            if settings.limits.max_cost is not None and not models[seat].abilities.priced:
+                on_event(Notice(f"no price is known for the judge {own.model}, so --max-cost leaves it out", "warning"))
+        judges = [
+            Judge(judge.rule, models[judge.seat], judge.watch, models[judge.reviewer] if judge.reviewer else None)
+            for judge in policy.judges
+        ]
+        if policy.ban or judges:
+            model = GovernedModel(model, policy.bans, judges)
+            if box:
+                tools = GovernedTools(toolbox, box, settings.sandbox.folders, policy.bans, judges)
+                toolbox = await stack.enter_async_context(tools)
+        yield model, toolbox
+
+
+def _model_settings(seat: Seat) -> ModelSettings:
+    return settings_from(model=seat.model, base_url=seat.base_url).model
+
+
+@contextmanager
+def _at_line(policy: Policy, line: int) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{policy.source}, line {line}: {str(error).replace('--base-url', 'base_url')}") from None
