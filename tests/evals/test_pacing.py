@@ -4,6 +4,7 @@ from sandloop.core.events import Notice
 from sandloop.core.messages import Reply
 from sandloop.core.model import Request, complete
 from sandloop.evals.pacing import Paced
+from sandloop.evals.station import _Share
 
 
 class Crowded:
@@ -54,3 +55,9 @@ async def test_cancelled_requests_give_their_places_back():
     provider.room = 2
     await ask(paced, 100)
     assert paced.limit == 2
+
+
+async def test_a_companion_does_not_queue_behind_the_reply_that_it_judges():
+    share = _Share(Paced(Crowded(room=2), 1), None)
+    verdicts = [await complete(share, Request([])) async for _ in share.stream(Request([]))]
+    assert verdicts == [Reply("hi")]

@@ -14,7 +14,7 @@ class Paced:
     """A `Model` that halves its concurrency at a rate limit, and adds one for each round of replies after it."""
 
     def __init__(self, model: Model, most: int) -> None:
-        self._model = model
+        self.model = model
         self._most = most
         self._limit = float(most)
         self._in_flight = 0
@@ -23,7 +23,7 @@ class Paced:
 
     @property
     def abilities(self) -> Abilities:
-        return self._model.abilities
+        return self.model.abilities
 
     @property
     def limit(self) -> int:
@@ -36,7 +36,7 @@ class Paced:
         try:
             await turn
             cuts = self._cuts
-            async with aclosing(self._model.stream(request)) as events:
+            async with aclosing(self.model.stream(request)) as events:
                 async for event in events:
                     if isinstance(event, Notice) and event.kind == "rate_limit":
                         if cuts == self._cuts:  # Requests sent before the last cut say nothing about the new limit.

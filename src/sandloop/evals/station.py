@@ -1,7 +1,7 @@
 """Makes runs on this machine. It knows tasks and files, and never a ground truth."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -29,19 +29,29 @@ class Job:
     seed: int | None
 
 
-@dataclass(frozen=True, slots=True)
-class _Seeded:
-    """A shared model, with one run's seed."""
+@dataclass(slots=True)
+class _Share:
+    """One run's use of the shared model: with its own seed, and one place in the pace."""
 
-    model: Model
+    paced: Paced
     seed: int | None
+    requests: int = 0
 
     @property
     def abilities(self) -> Abilities:
-        return self.model.abilities
+        return self.paced.abilities
 
-    def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
-        return self.model.stream(replace(request, seed=self.seed) if request.seed is None else request)
+    async def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        # A companion that judges a reply must not queue behind that reply, which may be waiting for its verdict.
+        model: Model = self.paced.model if self.requests else self.paced
+        seeded = replace(request, seed=self.seed) if request.seed is None else request
+        self.requests += 1
+        try:
+            async with aclosing(model.stream(seeded)) as events:
+                async for event in events:
+                    yield event
+        finally:
+            self.requests -= 1
 
 
 @dataclass(slots=True)
@@ -59,7 +69,7 @@ class Station:
     async def run(self, job: Job, out: Path) -> None:
         settings = self.runs[job.mode]
         settings = replace(settings, model=replace(settings.model, seed=job.seed))
-        model = _Seeded(self.model, job.seed)
+        model = _Share(self.model, job.seed)
         await run_task(job.task, settings, out, model=model, files=job.files, on_event=self.on_event)
 
 
