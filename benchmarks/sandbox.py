@@ -22,11 +22,10 @@ from sandloop.core.settings import SandboxSettings
 from sandloop.sandbox import open_sandbox
 from sandloop.sandbox.bwrap import program
 
-ROUNDS, STARTS, COMMANDS, IDLE = 4, 3, 10, 16
+ROUNDS, STARTS, COMMANDS, IDLE = 2, 4, 5, 8
 COMMAND = "/bin/echo hi"
 FILL = "mkdir files; head -c 100000000 /dev/urandom | split -b 100000 - files/"
 REFERENCE = f"""
-import subprocess
 figures = {{"start": [], "command": []}}
 for _ in range({STARTS}):
     began = time.perf_counter()
@@ -41,8 +40,10 @@ for _ in range({STARTS}):
 print(json.dumps(figures))
 """
 REFERENCE_IDLE = f"""
+import os
 boxes = [start() for _ in range({IDLE})]
-print(json.dumps([box.client.api.inspect_container(box.container.id)["State"]["Pid"] for box in boxes]))
+print(json.dumps([box.client.api.inspect_container(box.container.id)["State"]["Pid"] for box in boxes]), flush=True)
+os._exit(0)  # Its destructor would stop them.
 """
 
 
