@@ -58,13 +58,15 @@ async def test_the_next_turn_extends_the_sampled_ids_and_reuses_their_cache(load
     assert second.sample.ids == generated(loaded[0], second.sample)
 
 
-async def test_a_batch_gives_each_request_what_it_gets_alone(model):
+async def test_a_batch_gives_each_request_what_it_gets_alone(model, monkeypatch):
+    monkeypatch.setattr("sandloop.models.local.batch.ROOM", 2)
     requests = [
         Request([User("Count." + " Go on." * number)], temperature=0.8, seed=number, max_tokens=2 + 2 * number)
         for number in range(3)
     ]
     together = await asyncio.gather(*(complete(model, request) for request in requests))
     model.engine.forget()
+    monkeypatch.undo()
     for request, reply in zip(requests, together, strict=True):
         alone = await complete(model, request)
         assert alone.sample.ids == reply.sample.ids

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.nn.functional import pad
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
+from sandloop.models.local.batch import stack
 from sandloop.models.local.prefixes import Layers, Prefixes
 from sandloop.models.local.sampling import Sampling
 
@@ -93,7 +93,7 @@ class Engine:
                 rows[job] = [(layer.keys, layer.values) for layer in cache.layers]
                 self._prefixes.keep(job.ids[:-1], rows[job])
         self._jobs = [job for job in rows if not job.ended.is_set()]
-        self._cache = _stack([rows[job] for job in self._jobs]) if self._jobs else None
+        self._cache = stack([rows[job] for job in self._jobs]) if self._jobs else None
 
     def _row(self, index: int, length: int) -> Layers:
         row = (slice(index, index + 1), slice(None), slice(-length, None))
@@ -133,13 +133,3 @@ class Engine:
         job.ids.append(token)
         if job.ended.is_set() or not job.on_token(token, logprob):
             job.ended.set()
-
-
-def _stack(rows: list[Layers]) -> DynamicCache:
-    """One cache for a batch, with the shorter rows padded on the left."""
-    width = max(row[0][0].shape[2] for row in rows)
-
-    def join(tensors: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        return torch.cat([pad(tensor, (0, 0, width - tensor.shape[2], 0)) for tensor in tensors])
-
-    return DynamicCache(tuple(map(join, zip(*layer, strict=True))) for layer in zip(*rows, strict=True))
