@@ -53,13 +53,19 @@ PLAIN = Prompt(system_prompt="Work through the task with care, and end your repl
 
 def _examples(folders: Folders) -> tuple[User | Reply | ToolResult, ...]:
     """Small models copy the form of earlier turns far better than they follow instructions."""
-    table = f"{folders.input_dir}/example.csv"
+    table, notes = f"{folders.input_dir}/example.csv", f"{folders.input_dir}/example.txt"
     cases = [
         ("What is 4817 times 263, minus 19?", 'python3 -c "print(4817 * 263 - 19)"', "1266852", "1266852"),
         (
-            f"File {table} (41 lines) begins:\nname;team;hours\nAda;red;7.5\nBo;blue;6\n\n"
+            f"File {notes} (845 bytes) begins:\nMon sunny\nTue rain\n\nOn how many days was there rain?",
+            f"grep -c rain {notes}",
+            "23",
+            "23",
+        ),
+        (
+            f"File {table} (612 bytes, separator ',') begins:\nname,team,hours\nAda,red,7.5\n\n"
             "How many hours did the red team work in all?",
-            f"python3 -c \"\nimport pandas as pd\ndf = pd.read_csv('{table}', sep=';')\n"
+            f"python3 -c \"\nimport pandas as pd\ndf = pd.read_csv('{table}', sep=',')\n"
             "print(df[df['team'] == 'red']['hours'].sum())\n\"",
             "131.5",
             "131.5",

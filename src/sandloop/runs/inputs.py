@@ -1,7 +1,9 @@
 """Tells the model of its inputs: a glimpse of each in sandbox mode, their whole text in plain mode."""
 
+import csv
 import io
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -70,5 +72,9 @@ def _glimpse(path: str, source: Path | bytes) -> str:
         return f"File {path} ({'binary, ' if data else ''}{size:,} bytes)"
     lines = data.decode("utf-8-sig", errors="replace").splitlines()
     shown = [line[:GLIMPSE_WIDTH] + "..." * (len(line) > GLIMPSE_WIDTH) for line in lines if line.strip()]
-    # A model that is told the number of lines answers with it, and forgets the header.
-    return "\n".join([f"File {path} ({size:,} bytes) begins:", *shown[:GLIMPSE_LINES]])
+    facts = f"{size:,} bytes"
+    if path.lower().endswith((".csv", ".tsv")):
+        with suppress(csv.Error):
+            separator = csv.Sniffer().sniff("\n".join(shown[:20]), ",;|\t").delimiter
+            facts += f", separator {separator!r}"
+    return "\n".join([f"File {path} ({facts}) begins:", *shown[:GLIMPSE_LINES]])
