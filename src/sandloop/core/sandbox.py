@@ -92,6 +92,6 @@ class Workspace(Sandbox, Protocol):
         """The changes to the inputs, for `git apply`; empty if there are none."""
         ...
 
-    async def apply_input_patch(self, patch: bytes) -> None:
-        """Redo what `input_patch` gave for the same inputs, unless they hold those changes already."""
+    async def apply_input_patch(self, patch: bytes, inputs: int | None = None) -> None:
+        """Redo what `input_patch` gave for these inputs, or the first `inputs` of them, unless it is done already."""
         ...

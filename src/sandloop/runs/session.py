@@ -122,7 +122,7 @@ class Session:
         except OSError as error:
             raise SandboxError(f"cannot put {name} in the sandbox: {error.strerror}") from error
         if self._earlier and (patch := self._earlier.patch()):
-            await box.apply_input_patch(patch)
+            await box.apply_input_patch(patch, len(self._earlier.settings["inputs"]))
 
     def _worded(self, text: str | None) -> str | None:
         """The first turn goes into the prompt's template. Later ones go as they are."""

@@ -95,8 +95,10 @@ class Box:
         return snapshot(self._machine)
 
     async def export(self, folder: str, destination: Path) -> list[str]:
-        entries = self._machine.entries(posixpath.normpath(self._absolute(folder)))
-        copied, left = await asyncio.to_thread(tree.export, entries, destination, self._plan.allowance.disk)
+        folder = posixpath.normpath(self._absolute(folder))
+        inputs = f"{self._plan.folders.input_dir}/".removeprefix(f"{folder}/")  # A prompt file may put them inside.
+        entries, budget = self._machine.entries(folder), self._plan.allowance.disk
+        copied, left = await asyncio.to_thread(tree.export, entries, destination, budget, inputs)
         if left:
             text = f"Not copied out, being over --disk in all or impossible to store: {listing(left)}"
             self._plan.on_event(Notice(text, "warning"))
@@ -105,8 +107,8 @@ class Box:
     async def input_patch(self) -> bytes:
         return await input_patch(self._machine)
 
-    async def apply_input_patch(self, patch: bytes) -> None:
-        await apply_input_patch(self._machine, patch)
+    async def apply_input_patch(self, patch: bytes, inputs: int | None = None) -> None:
+        await apply_input_patch(self._machine, patch, inputs)
 
     def _absolute(self, path: str) -> str:
         return posixpath.join(self._plan.folders.working_dir, path)

@@ -63,9 +63,10 @@ class _Repository:
         return [entry.name for entry in ordered]
 
 
-def _base(plan: Plan) -> str:
+def _base(plan: Plan, count: int | None = None) -> str:
     """What is cut from the front of names: a patch for a single folder applies inside it."""
-    return f"{plan.inputs[0].name}/" if len(plan.inputs) == 1 and plan.inputs[0].path.is_dir() else ""
+    inputs = plan.inputs[:count]
+    return f"{inputs[0].name}/" if len(inputs) == 1 and inputs[0].path.is_dir() else ""
 
 
 def _counts(name: str, entry: Entry) -> bool:
@@ -134,9 +135,9 @@ async def input_patch(machine: Machine) -> bytes:
         await scratch.discard()
 
 
-def _redo(machine: Machine, patch: bytes, folder: Path) -> tuple[list[str], list[Entry]]:
+def _redo(machine: Machine, patch: bytes, base: str, folder: Path) -> tuple[list[str], list[Entry]]:
     """Apply a patch to copies of the files that it names. Gives those names, and the entries that they become."""
-    repository, base = _Repository(folder), _base(machine.plan)
+    repository = _Repository(folder)
     listed = repository.git("apply", "--numstat", "-z", stdin=patch, check=False).stdout
     names = {os.fsdecode(line.split(b"\t", 2)[-1]) for line in listed.split(b"\0") if line}
     with closing(machine.entries(f"{machine.plan.folders.input_dir}/{base}")) as entries:
@@ -158,12 +159,12 @@ def _redo(machine: Machine, patch: bytes, folder: Path) -> tuple[list[str], list
     return [base + name for name in names], [writable(entry) for entry in made]
 
 
-async def apply_input_patch(machine: Machine, patch: bytes) -> None:
+async def apply_input_patch(machine: Machine, patch: bytes, inputs: int | None) -> None:
     if not patch:
         return
     scratch, folder = Scratch("patch"), machine.plan.folders.input_dir
     try:
-        names, entries = await asyncio.to_thread(_redo, machine, patch, scratch.path)
+        names, entries = await asyncio.to_thread(_redo, machine, patch, _base(machine.plan, inputs), scratch.path)
         for name in names:
             if machine.plan.is_protected(f"{folder}/{name}"):
                 raise UsageError(f"the earlier run changed {name}, which is now protected; start a new run instead")

@@ -190,13 +190,15 @@ def stored(entry: Entry, path: Path) -> Entry:
     return replace(entry, open=lambda: path.open("rb"))
 
 
-def export(entries: Generator[Entry, None, None], destination: Path, budget: int) -> tuple[list[str], list[str]]:
-    """Copy out regular files of `budget` bytes in all. Gives the names of those copied, and of those left."""
+def export(
+    entries: Generator[Entry, None, None], destination: Path, budget: int, skip: str = ""
+) -> tuple[list[str], list[str]]:
+    """Copy out `budget` bytes of regular files, but none under `skip`. Gives the names copied, and those left."""
     copied, left = [], []
     with closing(entries):
         try:
             for entry in entries:
-                if entry.kind != "file":
+                if entry.kind != "file" or (skip and entry.name.startswith(skip)):
                     continue
                 # A name that is not UTF-8 could go into no JSON file and no page.
                 name = os.fsencode(entry.name).decode(errors="backslashreplace")

@@ -1,0 +1,34 @@
+import io
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.console import Console
+
+from sandloop.cli.terminal import Terminal
+from sandloop.cli.text import printable
+from sandloop.core.events import Output, Piece, Retraction
+from sandloop.core.messages import Call, ToolResult
+
+
+def shown(*events):
+    screen = io.StringIO()
+    with Terminal(Console(file=screen, soft_wrap=True)) as terminal:
+        for event in events:
+            terminal.show(event)
+    return screen.getvalue()
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(["\x1b", "[", "]", "2J", "\x07", "\x9b", "\r", "\x08", "a", "\ud800"])).map("".join))
+def test_printable_text_has_no_control_characters(text):
+    assert printable(text).replace("\n", "").isprintable()
+
+
+def test_long_output_shows_its_head_and_tail():
+    output = [Output(f"{number}\n") for number in range(1000)]
+    text = shown(Call("1", "execute_bash", '{"command": "seq"}'), *output, ToolResult("1", "execute_bash", ""))
+    assert text.split() == ["$", "seq", *map(str, range(20)), "...", *map(str, range(995, 1000))]
+
+
+def test_withdrawn_words_are_not_kept():
+    assert shown(Piece("We "), Piece("should not"), Retraction(6), Piece("w it")) == "We show it\n"
