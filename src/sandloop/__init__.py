@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from sandloop.core.events import Event
     from sandloop.core.messages import Usage
     from sandloop.core.sandbox import Completed, Sandbox
+    from sandloop.evals.api import evaluate
     from sandloop.runs.api import arun, open_sandbox, run
     from sandloop.runs.folder import Result
 else:
@@ -30,6 +31,7 @@ _HOMES = {
     "core.events": ("Event",),
     "core.messages": ("Usage",),
     "core.sandbox": ("Completed", "Sandbox"),
+    "evals.api": ("evaluate",),
     "runs.api": ("arun", "open_sandbox", "run"),
     "runs.folder": ("Result",),
 }
@@ -45,6 +47,7 @@ __all__ = [
     "Usage",
     "UsageError",
     "arun",
+    "evaluate",
     "open_sandbox",
     "run",
 ]
