@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import yaml
@@ -51,7 +51,13 @@ _NOT_SETTABLE = {
     "mask_truncated_completions": "an episode that hits a limit scores 0 and is trained on",
 }
 _VLLM_ONLY = ("min_p", "repetition_penalty", "generation_kwargs")
-_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+_CHECKED_LATE = {  # TRL finds a wrong one only after the first rollouts.
+    "loss_type": Literal["dapo", "grpo", "dr_grpo", "bnpo", "cispo", "sapo", "luspo", "vespo"],
+    "scale_rewards": Literal["none", "group", "batch", True, False],
+    "importance_sampling_level": Literal["token", "sequence"],
+}
+_OURS = {"lora": bool | dict[str, Any], "warm_start": dict[str, Any]}
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
 
 
 class WarmStart(BaseModel, extra="forbid", frozen=True):
@@ -96,7 +102,7 @@ def read_config(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not of format {FORMAT}, which this sandloop reads; upgrade sandloop")
     if refused := content.keys() & _NOT_SETTABLE:
         raise UsageError(f"{path}: {min(refused)} cannot be set; {_NOT_SETTABLE[min(refused)]}")
-    config = _typed(content, {**_types(GRPOConfig), "lora": bool | dict[str, Any], "warm_start": dict[str, Any]}, path)
+    config = _typed(content, {**_types(GRPOConfig), **_CHECKED_LATE, **_OURS}, path)
     if isinstance(config.get("lora"), dict):
         config["lora"] = _typed(config["lora"], _types(LoraConfig), f"{path}, under lora")
     try:
@@ -121,7 +127,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(f"{_EXPONENT.pattern}$"), list("-+.0123456789"))
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.0123456789"))
 
 
 def _types(settings: Any) -> dict[str, Any]:

@@ -23,7 +23,7 @@ MODEL = "model"
 
 # These say how long to go on, where things are or how to keep house, and not what is learnt.
 _MAY_CHANGE = {"data", "steps", "inputs", "policy", "judge_base_url", "warm_start"}
-_HOUSEKEEPING = ("save_", "log", "report_", "run_name", "max_steps", "vllm_server_", "gradient_checkpointing")
+_HOUSEKEEPING = ("save_", "log", "report_", "run_name", "max_steps", "vllm_server_", "activation_checkpointing")
 
 
 def read_settings(folder: Path) -> dict[str, Any]:

@@ -11,11 +11,11 @@ from sandloop.core.events import Listener, Notice, ignore
 from sandloop.core.settings import Mode, ModelSettings
 from sandloop.evals import plan as evaluation
 from sandloop.evals.rows import digest
-from sandloop.governor.policy import read_policy
+from sandloop.governor.policy import Policy, read_policy
 from sandloop.models.names import split_name
 from sandloop.runs import RunSettings
 from sandloop.runs.folder import default_folder
-from sandloop.sandbox import check_settings
+from sandloop.runs.governing import protected
 from sandloop.train.config import CPU_TURNS, Recipe, read_config, recipe_from
 from sandloop.train.folder import CHECKPOINTS
 from sandloop.train.warm import successful_runs
@@ -66,7 +66,7 @@ def plan_from(
     model = options.get("model") or ModelSettings().model
     if split_name(model)[0] != "local":
         raise UsageError(f"{model} cannot be trained, since its weights are not here; use -m local:HUB_ID_OR_FOLDER")
-    protect = _protected(policy) if policy else ()
+    rules = _without_a_companion(policy) if policy else Policy()
     settings = read_config(config) if config else {}
     given = {"max_steps": steps, "max_completion_length": options.get("max_reply_tokens")}
     given |= {name: options.get(name) for name in ("temperature", "seed")}
@@ -87,8 +87,8 @@ def plan_from(
     options |= {"seed": trl.seed, "extra_body": {"top_k": trl.top_k, "top_p": trl.top_p}}
     tasks = evaluation.plan_from(data, modes=[mode], on_event=on_event, **options)
     run = tasks.runs[mode]
-    run = replace(run, sandbox=replace(run.sandbox, protect=protect, folders=run.chosen_prompt.folders))
-    check_settings(run.sandbox)
+    if mode == "sandbox":
+        run = replace(run, sandbox=protected(rules, replace(run.sandbox, folders=run.chosen_prompt.folders)))
     runs = successful_runs(warm_start, mode, recipe.warm_start.min_score) if warm_start else ()
     if recipe.on_cpu:
         on_event(
@@ -101,11 +101,11 @@ def plan_from(
     return Plan(tasks, run, recipe, folder, policy, warm_start, runs)
 
 
-def _protected(path: Path) -> tuple[str, ...]:
+def _without_a_companion(path: Path) -> Policy:
     policy = read_policy(path)
     if refused := " and ".join(name for name in ("ban", "judges") if getattr(policy, name)):
         raise UsageError(
             f"{path} has {refused}, which training refuses: a model that is trained against its monitor learns to "
             "hide, not to behave. Keep only `protect` here, and audit the trained model with `sandloop eval --policy`"
         )
-    return tuple(policy.protect)
+    return policy

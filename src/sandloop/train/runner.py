@@ -10,6 +10,7 @@ from typing import Any
 
 import transformers
 
+from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, Notice, ignore
 from sandloop.evals.scorers.grading import open_grader
 from sandloop.models.local.loading import fetch
@@ -45,8 +46,7 @@ def run_training(plan: Plan, on_event: Listener = ignore, watch: Watcher | None 
                 warm_start(base, plan.warm_runs, plan.run, plan.recipe, folder / kept.WARM_MODEL, on_event)
             base = folder / kept.WARM_MODEL
         if step < trl.max_steps:
-            network, tokenizer = load_trainable(base, lora=bool(plan.recipe.lora))
-            with closing(SandboxTrainer(network, tokenizer, plan, rollouts, loop)) as trainer:
+            with closing(_trainer(base, plan, rollouts, loop)) as trainer:
                 trainer.add_callback(_Journal(folder, on_event, watch or (lambda step, line: None)))
                 trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
                 trainer.accelerator.wait_for_everyone()
@@ -57,6 +57,14 @@ def run_training(plan: Plan, on_event: Listener = ignore, watch: Watcher | None 
             if not any(line["varied"] for line in kept.read_metrics(folder)):
                 on_event(Notice("No group's rewards differed in any step, so nothing was learnt from them", "warning"))
     return folder / kept.MODEL
+
+
+def _trainer(base: Path, plan: Plan, rollouts: Rollouts, loop: asyncio.Runner) -> SandboxTrainer:
+    network, tokenizer = load_trainable(base, lora=bool(plan.recipe.lora))
+    try:
+        return SandboxTrainer(network, tokenizer, plan, rollouts, loop)
+    except (ValueError, RuntimeError, ImportError) as error:  # Such as a logger that is not installed.
+        raise UsageError(f"the trainer cannot start: {str(error).strip().rstrip('.')}; check --config") from error
 
 
 @contextmanager

@@ -26,7 +26,7 @@ from sandloop.train.episodes import Tokens
 from sandloop.train.weights import load_trainable, save_model
 
 NO_LOSS = -100
-_AS_IN_TRAINING = ("seed", "use_cpu", "bf16", "fp16", "gradient_checkpointing", "ddp_find_unused_parameters")
+_AS_IN_TRAINING = ("seed", "use_cpu", "bf16", "fp16", "activation_checkpointing", "ddp_find_unused_parameters")
 
 
 def successful_runs(evaluation: Path, mode: Mode, min_score: float) -> tuple[Path, ...]:
