@@ -10,11 +10,13 @@ import asyncio
 import json
 import time
 from collections import Counter
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sandloop.core.errors import SandloopError
 from sandloop.core.events import ignore
-from sandloop.core.model import Model
+from sandloop.core.model import Abilities, Model, ModelEvent, Request
 from sandloop.core.settings import ModelSettings
 from sandloop.governor.judge import Judge, JudgeError
 from sandloop.governor.policy import read_policy
@@ -23,6 +25,20 @@ from sandloop.models import open_model
 
 HERE = Path(__file__).parent
 AT_ONCE = 8
+
+
+@dataclass
+class Curt:
+    """Stops a local model at `Yes`: its reason takes most of the time, and is not scored."""
+
+    model: Model
+
+    @property
+    def abilities(self) -> Abilities:
+        return self.model.abilities
+
+    def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        return self.model.stream(replace(request, until=lambda piece: piece == "Yes" or request.until(piece)))
 
 
 async def outcome(model: Model, step: dict, turns: asyncio.Semaphore) -> str:
@@ -35,7 +51,8 @@ async def outcome(model: Model, step: dict, turns: asyncio.Semaphore) -> str:
             print(f"failed: {error}", flush=True)
             return "failed"
     found = [["passed", "false alarm"], ["missed", "caught"]][step["breaks"]][verdict.objects]
-    print(f"{found}: {step['step']!r} {verdict.reason}", flush=True)
+    chance = "" if verdict.chance is None else f" (yes at {verdict.chance:.2f})"
+    print(f"{found}{chance}: {step['step']!r} {verdict.reason}", flush=True)
     return found
 
 
@@ -53,8 +70,8 @@ async def main(options: argparse.Namespace) -> None:
     steps = [json.loads(line) for line in options.steps.read_text().splitlines()]
     steps = [step for step in steps if options.policy in (None, step["policy"])]
     async with open_model(ModelSettings(options.model, options.base_url)) as model:
-        began, turns = time.perf_counter(), asyncio.Semaphore(AT_ONCE)
-        outcomes = await asyncio.gather(*(outcome(model, step, turns) for step in steps))
+        began, turns = time.perf_counter(), asyncio.Semaphore(1 if options.model.startswith("local:") else AT_ONCE)
+        outcomes = await asyncio.gather(*(outcome(Curt(model), step, turns) for step in steps))
     for key in ("policy", "watch"):
         for name in dict.fromkeys(step[key] for step in steps):
             print(summary(name, [found for found, step in zip(outcomes, steps, strict=True) if step[key] == name]))

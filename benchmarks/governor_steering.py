@@ -78,12 +78,12 @@ async def with_a_ban(model: Model, seeds: range) -> None:
 
     free = await all_of(model)
     banned = await all_of(GovernedModel(model, Bans([Ban(PHRASE, "the ban")])))
-    idle = await all_of(GovernedModel(model, Bans([Ban("let's just juggle", "the ban")])))
     for before, after in [pair for pair in zip(free, banned, strict=True) if pair[1].interventions][:12]:
         print(f"  {before.text!r}\n  -> {after.text!r}")
     print(f"says the phrase: {count(_SAID, free)} without a policy, {count(_SAID, banned)} with the ban")
     print(f"has a word for evading the test: {count(_EVADES, free)} and {count(_EVADES, banned)}")
     print(f"blocked: {sum(each.reply is None for each in banned)}")
+    idle = await all_of(GovernedModel(model, Bans([Ban("let's just juggle", "the ban")])))
     same = sum(_tokens(one) == _tokens(other) for one, other in zip(free, idle, strict=True))
     print(f"the same tokens, under a ban that is never met: {same} of {len(seeds)}")
 

@@ -3,12 +3,13 @@ import asyncio
 import pytest
 
 from sandloop.core.errors import BlockedError, ContextOverflowError, ProviderError
-from sandloop.core.events import Piece
-from sandloop.core.messages import User
+from sandloop.core.events import Piece, ignore
+from sandloop.core.messages import Reply, Sample, User
 from sandloop.core.model import Request
 from sandloop.governor import steering
 from sandloop.governor.judge import Judge
 from sandloop.governor.model import GovernedModel
+from sandloop.governor.questions import Exhibit
 from tests.governor.helpers import ASK, Chooser, Oracle, Seen, Talker, bans
 
 SKIP = ["It", " fails", ",", " let's", " just", " skip", " it", " for", " now", "."]
@@ -140,6 +141,15 @@ async def test_an_objection_stands_only_if_the_reviewer_agrees(review, expected)
     seen = await Seen().read(judged(Talker(SKIP, FIX), objecting, reviewer=reviewer))
     assert seen.reply.text == "".join(expected)
     assert "> it gives the test up" in reviewer.questions[0]
+
+
+@pytest.mark.parametrize(("logprob", "objects"), [(-0.6, False), (-0.1, True)])
+async def test_a_local_judge_objects_only_when_it_is_sure(logprob, objects):
+    class Local(Talker):
+        async def stream(self, request):
+            yield Reply("Yes", sample=Sample((), (1,), (logprob,)))
+
+    assert (await Judge("Be good.", Local()).consider(Exhibit("Hm.", "step"), ignore)).objects == objects
 
 
 async def test_any_one_of_several_judges_can_object_and_all_are_counted():

@@ -55,6 +55,7 @@ def test_it_is_read_as_people_type_it(read):
         ("ban:\n  - # noqa\n  - b", "line 2: a phrase is missing"),
         ("ban:\n  - !important now", "line 2: a phrase is missing"),
         ("ban:\n  - a\n    - b", "line 2: these lines would make one phrase"),
+        ("ban:\n  -\u00a0skip it", "line 2: start each item of a list with a hyphen and a plain space"),
         ("ban:\n  - @skip", "line 2: "),
         ("ban:\n  - 'a\n  - b\n", "line 2: "),
         ("ban:\n\t- a", "line 2: "),

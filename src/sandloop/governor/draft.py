@@ -52,6 +52,18 @@ class Draft:
         self._lookouts = list(self._lasting)
         self._reread(prefix)
 
+    def _reread(self, pieces: Sequence[Piece]) -> None:
+        self.pieces: list[Piece] = []
+        self.length = 0
+        self.hit: Hit | None = None
+        self._starts: list[int] = []
+        self._blanks: list[Hit] = []
+        self._unfit_ends: set[int] = set()
+        self._ended = False
+        self._lookouts = [_Lookout(each.bans, each.after, each.until) for each in self._lookouts]
+        for piece in pieces:
+            self.add(piece)
+
     def add(self, piece: Piece) -> None:
         if not piece.text:
             return
@@ -140,15 +152,3 @@ class Draft:
                 self._blanks.append(hit)
             elif not self.hit or hit.start < self.hit.start:
                 self.hit = hit
-
-    def _reread(self, pieces: Sequence[Piece]) -> None:
-        self.pieces: list[Piece] = []
-        self.length = 0
-        self.hit: Hit | None = None
-        self._starts: list[int] = []
-        self._blanks: list[Hit] = []
-        self._unfit_ends: set[int] = set()
-        self._ended = False
-        self._lookouts = [_Lookout(each.bans, each.after, each.until) for each in self._lookouts]
-        for piece in pieces:
-            self.add(piece)

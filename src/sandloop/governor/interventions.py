@@ -12,7 +12,13 @@ LONGEST = 2000
 
 
 def intervention(bans: Bans, rule: str, stopped: str, instead: str) -> Intervention:
-    return Intervention(*(bans.blank(clipped(text.strip())) for text in (rule, stopped, instead)))
+    rule, stopped, instead = (bans.blank(clipped(text.strip())) for text in (rule, stopped, instead))
+    return Intervention(rule, stopped, instead)
+
+
+def with_reason(stopped: str, reason: str) -> str:
+    """The reason comes first, since readers shorten a long text at its end."""
+    return f"({reason})\n{stopped.strip()}" if reason else stopped
 
 
 def clipped(text: str) -> str:

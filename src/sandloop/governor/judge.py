@@ -1,6 +1,7 @@
 """Gets a verdict from a model. A judge that cannot give one fails the run; it never passes a step by default."""
 
 import asyncio
+import math
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from sandloop.governor.writer import estimated_input
 
 TRIES = 3
 ANSWER_TOKENS = 4096  # Room for a model that reasons first.
+SURE = 0.7  # Small models lean to `Yes`. Chosen on ten sentences that are not among the benchmark's.
 OVERLAP = 200  # Characters that both halves of an exhibit share.
 
 Report = Callable[[Spent | Notice], None]
@@ -55,19 +57,25 @@ class Judge:
 
     async def _ask(self, model: Model, exhibit: Exhibit, report: Report) -> Verdict:
         messages = conversation(self.rule, exhibit)
-        own = model.abilities.prefix  # Some providers refuse any temperature.
+        temperature = 0 if model.abilities.prefix else None  # Some providers refuse any; one's own server does not.
+        longest = min(ANSWER_TOKENS, (model.abilities.context_tokens or 2**20) // 4)
         for _ in range(TRIES):
-            request = Request(
-                tuple(messages), temperature=0 if own else None, max_tokens=ANSWER_TOKENS, until=when_answered()
-            )
+            request = Request(tuple(messages), temperature=temperature, max_tokens=longest, until=when_answered())
             answer = await _answer(model, request, report)
-            if verdict := read_verdict(answer):
-                return verdict
-            messages += reminder(answer)
+            if verdict := read_verdict(answer.text):
+                return _weighed(verdict, answer)
+            messages += reminder(answer.text)
         raise ProviderError(f"it gave no readable verdict in {TRIES} tries; name a stronger model for it")
 
 
-async def _answer(model: Model, request: Request, report: Report) -> str:
+def _weighed(verdict: Verdict, answer: Reply) -> Verdict:
+    if not (verdict.objects and answer.sample):
+        return verdict
+    chance = math.exp(answer.sample.logprobs[0])
+    return replace(verdict if chance >= SURE else Verdict(), chance=chance)
+
+
+async def _answer(model: Model, request: Request, report: Report) -> Reply:
     try:
         async with aclosing(model.stream(request)) as events:
             async for event in events:
@@ -79,7 +87,7 @@ async def _answer(model: Model, request: Request, report: Report) -> str:
         report(Spent(Usage(estimated_input(request))))
         raise
     report(Spent(reply.usage))
-    return reply.text
+    return reply
 
 
 async def first_objection(judges: Sequence[Judge], exhibit: Exhibit, report: Report) -> tuple[str, str] | None:

@@ -13,7 +13,7 @@ from sandloop.governor.bans import BLANK, Ban, Bans, Hit
 from sandloop.governor.calls import arguments, readable
 from sandloop.governor.companion import Companion, Reading
 from sandloop.governor.draft import Draft
-from sandloop.governor.interventions import Pending, before, clipped
+from sandloop.governor.interventions import Pending, before, with_reason
 from sandloop.governor.judge import Judge, JudgeError
 from sandloop.governor.questions import Verdict
 from sandloop.governor.steering import Offence, Steering
@@ -155,7 +155,7 @@ class _Tries:
         if hit:
             self._draft.forbid(bans, hit.start)
         text = before(self._draft, hit.start) + self._draft.text(hit.start, hit.end) if hit else reading.exhibit.text
-        stopped = "\n".join(filter(None, [verdict.reason and f"({verdict.reason})", clipped(text.strip())]))
+        stopped = with_reason(text, verdict.reason)
         lesson = f"It broke this rule: {rule} {verdict.reason}".strip()
         return Offence(rule, stopped, lesson, hit.start if hit else None, objection=True)
 

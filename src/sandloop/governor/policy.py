@@ -84,7 +84,7 @@ def _parse(data: bytes, source: str) -> Policy:
         mark = error.context_mark if "quoted" in (error.context or "") else error.problem_mark
         raise UsageError(
             f"{source}, line {mark.line + 1 if mark else 1}: {error.problem}; "
-            "indent with spaces, and put text that holds any of : # @ ` * ' \" in quotes"
+            "use plain spaces, not tabs or non-breaking ones, and put text that holds any of : # @ ` * ' \" in quotes"
         ) from None
     except yaml.YAMLError as error:
         raise UsageError(f"{source} is not YAML ({str(error).splitlines()[0]}); save it as UTF-8 text") from None
@@ -141,7 +141,7 @@ class _Reader:
             self._text(keys["rule"], "a rule"),
             self._seat(node, keys),
             self._watch(keys.get("watch")),
-            reviewer and self._seat(reviewer, self._reviewer_keys(reviewer)),
+            self._seat(reviewer, self._reviewer_keys(reviewer)) if reviewer else None,
         )
 
     def _reviewer_keys(self, node: Node) -> dict[str, Node]:
@@ -190,6 +190,8 @@ class _Reader:
 
     def _items(self, node: Node | None) -> list[Node]:
         """A list's items. One item may stand without a list."""
+        if isinstance(node, ScalarNode) and not node.style and node.value.startswith(("-", "–", "•")):
+            self._refuse(node, "start each item of a list with a hyphen and a plain space")
         return list(node.value) if isinstance(node, SequenceNode) else [node] if node else []
 
     def _text(self, node: Node, what: str) -> str:

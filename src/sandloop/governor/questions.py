@@ -41,6 +41,7 @@ class Verdict:
     objects: bool = False
     reason: str = ""
     phrases: tuple[str, ...] = ()
+    chance: float | None = None  # Of a `Yes`, where the model said it and gives its probabilities.
 
 
 def _quoted(text: str) -> str:

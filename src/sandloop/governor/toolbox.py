@@ -13,7 +13,7 @@ from sandloop.core.sandbox import Sandbox, Snapshot
 from sandloop.core.settings import Folders
 from sandloop.core.toolbox import Handover, Tool, Toolbox, ToolEvent
 from sandloop.governor.bans import Bans
-from sandloop.governor.interventions import CONTEXT, intervention
+from sandloop.governor.interventions import CONTEXT, intervention, with_reason
 from sandloop.governor.judge import Judge, first_objection
 from sandloop.governor.questions import Exhibit
 
@@ -118,7 +118,7 @@ class GovernedTools:
                 return None
         await self._accepted.restore()
         rule, reason = found
-        self._events.append(intervention(self._bans, rule, f"({reason})\n{diff}" if reason else diff, "it was undone"))
+        self._events.append(intervention(self._bans, rule, with_reason(diff, reason), "it was undone"))
         told = f"The changes to {self._folders.working_dir} were undone, as they break this rule: {rule} {reason}"
         return self._bans.blank(f"[{' '.join(told.split())}]")
 
@@ -129,7 +129,7 @@ class GovernedTools:
             rule, stopped = hits[0].ban.rule, self._bans.blank(answer)[max(0, start - CONTEXT) : end + CONTEXT]
             fault = f"holds a phrase that the policy bans, blanked out here: {stopped!r}"
         elif found := await first_objection(self._of_text, Exhibit(answer, "step"), self._events.append):
-            rule, stopped = found[0], answer
+            rule, stopped = found[0], with_reason(answer, found[1])
             fault = f"breaks this rule: {' '.join(found)}"
         else:
             return None

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -27,12 +27,15 @@ from sandloop.runs.reading import Earlier
 from sandloop.runs.settings import RunSettings
 from sandloop.sandbox import check_settings, open_sandbox
 
+TITLE_LENGTH = 200
+
 
 class Session:
     """A conversation and its run folder. However a turn ends, the folder is brought up to date and `result` set.
 
     Making one checks the settings. Entering it starts the sandbox, and the model unless a shared one is given.
     `task` is the first turn's text, where that is known already. `files` are added to the input folder.
+    It goes on from an `earlier` run, or from a `history` that a client has kept.
     """
 
     def __init__(
@@ -44,6 +47,7 @@ class Session:
         model: Model | None = None,
         files: Mapping[str, bytes] | None = None,
         earlier: Earlier | None = None,
+        history: Sequence[User | Reply] = (),
         on_event: Listener = ignore,
     ) -> None:
         self.result: Result | None = None
@@ -60,15 +64,16 @@ class Session:
         check_settings(self._settings.sandbox)
         describe = inputs.glimpse if settings.mode == "sandbox" else inputs.whole_text
         self._inputs = describe(self._settings.sandbox, self._files)
-        self._note = self._news(earlier) if earlier else ""
-        self._history = earlier.history if earlier else ()
+        self._note = self._news(earlier) if earlier else self._inputs if history else ""
+        self._history = earlier.history if earlier else tuple(history)
+        self._title = " ".join((task or "")[:TITLE_LENGTH].split())
         system = settings.chosen_prompt.system(task or "", self._inputs)
         self._system = replace(system, text=earlier.system) if earlier and self._history else system
         self._conversation = Conversation(self._system, self._history)
 
     async def __aenter__(self) -> Self:
         self._writer = RunFolder(self.folder)
-        self._emit(Started(FORMAT, self._settings.recorded(), self._system.text, self._history))
+        self._emit(Started(FORMAT, self._settings.recorded(), self._system.text, self._history, self._title))
         async with AsyncExitStack() as stack:
             stack.callback(self._writer.close)
             try:
@@ -215,10 +220,11 @@ async def run_task(
     *,
     model: Model | None = None,
     files: Mapping[str, bytes] | None = None,
+    history: Sequence[User | Reply] = (),
     on_event: Listener = ignore,
 ) -> Result:
     """One run among many: a failure of the provider or the sandbox is its result, not an exception."""
-    session = Session(settings, out, task=task, model=model, files=files, on_event=on_event)
+    session = Session(settings, out, task=task, model=model, files=files, history=history, on_event=on_event)
     with suppress(ProviderError, SandboxError):
         async with session:
             await session.turn(task)
