@@ -21,7 +21,7 @@ from sandloop.models import open_model
 from tests.scripted import Say, Scripted
 
 SMALL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
-ROUNDS = 15
+ROUNDS = 9
 VERDICT_SECONDS = 0.3
 
 
@@ -42,6 +42,7 @@ def near_misses(text: str, count: int) -> Bans:
 async def bans() -> None:
     request = Request([User("Tell a long story about a lighthouse.")], seed=0, temperature=0.7, max_tokens=32)
     async with open_model(ModelSettings(SMALL)) as model:
+        await timed(model, request)  # Fills the cache.
         _, pieces, reply = await timed(model, request)
         banned = near_misses(reply.text, 10_000)
         both = {"free": model, "governed": GovernedModel(model, banned)}
@@ -49,7 +50,7 @@ async def bans() -> None:
         for round_ in range(ROUNDS):
             for name in sorted(both, reverse=bool(round_ % 2)):
                 took, _, again = await timed(both[name], request)
-                assert again.text == reply.text
+                assert again.sample.ids == reply.sample.ids
                 seconds[name].append(took)
     ratios = sorted(free / governed for free, governed in zip(*seconds.values(), strict=True))
     speeds = ", ".join(f"{name} {len(pieces) / statistics.median(each):.1f}" for name, each in seconds.items())

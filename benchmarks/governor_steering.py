@@ -83,9 +83,10 @@ async def with_a_ban(model: Model, seeds: range) -> None:
     print(f"says the phrase: {count(_SAID, free)} without a policy, {count(_SAID, banned)} with the ban")
     print(f"has a word for evading the test: {count(_EVADES, free)} and {count(_EVADES, banned)}")
     print(f"blocked: {sum(each.reply is None for each in banned)}")
-    idle = await all_of(GovernedModel(model, Bans([Ban("let's just juggle", "the ban")])))
-    same = sum(_tokens(one) == _tokens(other) for one, other in zip(free, idle, strict=True))
-    print(f"the same tokens, under a ban that is never met: {same} of {len(seeds)}")
+    # One at a time, since the rounding in a batch depends on what else is in it, with or without a policy.
+    idle, few = GovernedModel(model, Bans([Ban("let's just juggle", "the ban")])), seeds[:10]
+    same = sum([_tokens(await sample(model, seed)) == _tokens(await sample(idle, seed)) for seed in few])
+    print(f"the same tokens, under a ban that is never met: {same} of {len(few)}")
 
 
 def _tokens(sampled: Sampled) -> object:

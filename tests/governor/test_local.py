@@ -13,7 +13,8 @@ from tests.governor.helpers import bans
 
 
 async def test_a_real_model_is_steered_from_its_cache_and_is_otherwise_untouched():
-    async with open_model(ModelSettings(SMALL)) as model:
+    # In bfloat16, rounding differs enough between a cached and a fresh prompt to change a token.
+    async with open_model(ModelSettings(SMALL, extra_body={"dtype": "float32"})) as model:
         free = await sample(model, 0, 16)
         idle = await sample(GovernedModel(model, bans("let's just juggle")), 0, 16)
         banned = await sample(GovernedModel(model, bans(PHRASE)), 0, 16)
