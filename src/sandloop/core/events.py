@@ -17,6 +17,7 @@ class Started:
     settings: dict[str, Any]
     system: str
     history: tuple[User | Reply | ToolResult, ...] = ()  # The conversation that this run goes on from.
+    title: str = ""  # The start of the task, where that was known.
     type: Literal["started"] = field(default="started", repr=False)
 
 

@@ -1,11 +1,13 @@
 """Writes a run folder."""
 
+import fcntl
 import json
 import os
 import re
 import secrets
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -66,6 +68,10 @@ class RunFolder:
             (path / FILES).mkdir()
         except OSError as error:
             raise UsageError(f"cannot write in {path}: {error.strerror}; give --out another folder") from None
+        with suppress(
+            OSError
+        ):  # The lock tells a viewer a live run from a killed one. Not every file system has locks.
+            fcntl.flock(self._events, fcntl.LOCK_EX)
 
     def append(self, event: Event) -> None:
         if isinstance(event, Live):

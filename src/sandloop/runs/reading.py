@@ -1,7 +1,9 @@
 """Reads a run folder back."""
 
+import fcntl
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -22,7 +24,20 @@ def _adapter() -> TypeAdapter[Recorded]:
     return TypeAdapter(Annotated[Recorded, Field(discriminator="type")])
 
 
+def is_running(folder: Path) -> bool:
+    with suppress(OSError), (folder / EVENTS).open("rb") as events:
+        try:
+            fcntl.flock(events, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 def read_events(folder: Path) -> Iterator[Recorded]:
+    return (event for _, event in read_timed_events(folder))
+
+
+def read_timed_events(folder: Path) -> Iterator[tuple[float, Recorded]]:
     """A run's events. Types that a later release added are skipped, as is half a line left by a kill."""
     path = folder / EVENTS
     try:
@@ -33,12 +48,20 @@ def read_events(folder: Path) -> Iterator[Recorded]:
                     if number == 1 and fields["format"] > FORMAT:
                         raise UsageError(f"{folder} was written by a later sandloop; upgrade to open it")
                     if fields["type"] in _KNOWN_TYPES:
-                        yield _adapter().validate_python(fields)
+                        yield float(fields["time"]), _adapter().validate_python(fields)
                 except (ValueError, KeyError, TypeError, RecursionError):
                     if line.endswith(b"\n") and line.strip():
                         raise UsageError(f"{path} is damaged at line {number}; restore it from a copy") from None
     except OSError as error:
         raise UsageError(f"{folder} is not a run folder ({EVENTS}: {error.strerror}); name one under runs/") from None
+
+
+def output_files(folder: Path) -> Iterator[tuple[str, Path]]:
+    """The files that a run made. A folder from elsewhere may hold links, which are not followed."""
+    root = folder / FILES
+    for path in () if root.is_symlink() else sorted(root.rglob("*")):
+        if path.is_file() and not path.is_symlink():
+            yield path.relative_to(root).as_posix(), path
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,10 +85,7 @@ class Earlier:
         return cls(folder, started.settings, started.system, history, done)
 
     def output_files(self) -> Iterator[tuple[str, Path]]:
-        root = self.folder / FILES
-        for path in sorted(root.rglob("*")):
-            if path.is_file() and not path.is_symlink():
-                yield path.relative_to(root).as_posix(), path
+        return output_files(self.folder)
 
     def patch(self) -> bytes:
         return (self.folder / PATCH).read_bytes() if (self.folder / PATCH).is_file() else b""
