@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sandloop.core.messages import Usage
     from sandloop.core.sandbox import Completed, Sandbox
     from sandloop.evals.api import evaluate
+    from sandloop.evals.summary import Difference, ModeSummary, Summary
     from sandloop.runs.api import arun, open_sandbox, run
     from sandloop.runs.folder import Result
 else:
@@ -32,18 +33,22 @@ _HOMES = {
     "core.messages": ("Usage",),
     "core.sandbox": ("Completed", "Sandbox"),
     "evals.api": ("evaluate",),
+    "evals.summary": ("Difference", "ModeSummary", "Summary"),
     "runs.api": ("arun", "open_sandbox", "run"),
     "runs.folder": ("Result",),
 }
 
 __all__ = [
     "Completed",
+    "Difference",
     "Event",
+    "ModeSummary",
     "ProviderError",
     "Result",
     "Sandbox",
     "SandboxError",
     "SandloopError",
+    "Summary",
     "Usage",
     "UsageError",
     "arun",

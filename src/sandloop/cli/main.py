@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sandloop.cli import chat, compare, doctor, eval, run, score, train
+from sandloop.cli import chat, compare, doctor, eval, mcp, run, score, serve, train, view
 from sandloop.cli.exits import FAILED, INTERRUPTED, WRONG_USE
 from sandloop.cli.text import printable
 from sandloop.core.errors import SandloopError, UsageError
@@ -20,6 +20,9 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "score": score.score,
     "compare": compare.compare,
     "train": train.train,
+    "serve": serve.serve,
+    "mcp": mcp.mcp,
+    "view": view.view,
     "doctor": doctor.doctor,
 }
 

@@ -1,0 +1,50 @@
+"""`sandloop view`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sandloop.cli.serve import require_serve
+from sandloop.core.errors import UsageError
+
+
+def view(
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="A run, an evaluation, a training, or a folder that holds some.")
+    ] = Path("runs"),
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one page to send to someone.")] = None,
+    atif: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a run as an ATIF trajectory.")] = None,
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port; 0 takes a free one.")] = 0,
+) -> None:
+    """Browse runs, evaluations and trainings."""
+    require_serve()
+    from sandloop.cli.signals import run_until_signalled
+    from sandloop.serve.atif import trajectory_json
+    from sandloop.serve.view.pages import standalone_page
+
+    if not folder.is_dir():
+        raise UsageError(f"there is no folder {folder}; name one that holds runs")
+    for path, make in ((html, standalone_page), (atif, trajectory_json)):
+        if path:
+            text = make(folder)
+            try:
+                path.write_text(text, encoding="utf-8", errors="backslashreplace")
+            except OSError as error:
+                raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    if not (html or atif):
+        from sandloop.serve.view.app import serve_view
+
+        run_until_signalled(serve_view(folder, port, _announce))
+
+
+def _announce(url: str) -> None:
+    import os
+    import webbrowser
+
+    print(url, flush=True)
+    print("Ctrl-C stops the viewer.", file=sys.stderr)
+    # Without a desktop, Python would start a text browser in this terminal.
+    if sys.stdout.isatty() and (sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()):
+        webbrowser.open(url)

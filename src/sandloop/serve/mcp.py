@@ -1,0 +1,133 @@
+"""The shell and the editor of one lasting sandbox, for an MCP client."""
+
+import asyncio
+import json
+from contextlib import aclosing, closing
+from importlib.metadata import version
+from pathlib import Path
+
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+from sandloop.agent.arguments import TOOLS
+from sandloop.agent.tools import SandboxTools
+from sandloop.core.errors import SandboxError, UsageError
+from sandloop.core.events import Event, Finished, Listener, Network, Notice, Started, StopReason
+from sandloop.core.messages import Call, ToolResult, Usage
+from sandloop.core.sandbox import Workspace
+from sandloop.core.settings import SandboxSettings
+from sandloop.core.toolbox import SUBMIT
+from sandloop.runs import Result, RunSettings
+from sandloop.runs.folder import FILES, FORMAT, RunFolder, default_folder
+from sandloop.runs.governing import check_policy, protected
+from sandloop.sandbox import check_settings, open_sandbox
+
+_TOOLS = [
+    types.Tool(name=tool.name, description=tool.description, input_schema=tool.parameters)
+    for tool in TOOLS
+    if tool.name != SUBMIT
+]
+
+
+class _Bench:
+    """Clients end their servers abruptly, so the run folder is brought up to date after every call."""
+
+    def __init__(self, settings: SandboxSettings, folder: RunFolder, on_event: Listener) -> None:
+        self.box: asyncio.Future[Workspace] = asyncio.get_running_loop().create_future()
+        self._settings, self._folder, self._on_event = settings, folder, on_event
+        self._one_at_a_time = asyncio.Lock()
+        self._calls = 0
+        self._files: list[str] = []
+
+    def emit(self, event: Event) -> None:
+        self._folder.append(event)
+        if isinstance(event, Notice | Network):
+            self._on_event(event)
+
+    async def list_tools(self, *_: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=_TOOLS)
+
+    async def call_tool(self, _: object, asked: types.CallToolRequestParams) -> types.CallToolResult:
+        # The SDK cancels again at every await, which would leave a cancelled command running. A task is cancelled once.
+        using = asyncio.create_task(self._use(asked))
+        try:
+            result = await asyncio.shield(using)
+        finally:
+            using.cancel()
+        content: list[types.ContentBlock] = [types.TextContent(type="text", text=result.text)]
+        if result.image:
+            content.append(
+                types.ImageContent(type="image", data=result.image.base64, mime_type=result.image.media_type)
+            )
+        return types.CallToolResult(content=content, is_error=result.failed)
+
+    async def _use(self, asked: types.CallToolRequestParams) -> ToolResult:
+        box = await asyncio.shield(self.box)
+        async with self._one_at_a_time:
+            self._calls += 1
+            call = Call(f"call{self._calls:05}", asked.name, json.dumps(asked.arguments or {}))
+            self.emit(call)
+            try:
+                async with aclosing(SandboxTools(box, self._settings).use(call)) as events:
+                    (result,) = [event async for event in events if isinstance(event, ToolResult)]
+                self._files = await self._folder.collect(box, self._settings.folders.output_dir)
+            except SandboxError as error:
+                result = ToolResult(call.id, call.name, f"The sandbox failed: {error}", failed=True)
+            self.emit(result)
+            self._write_result("interrupted")  # True if we are killed now.
+        return result
+
+    async def end(self, reason: StopReason, error: str | None = None) -> None:
+        async with self._one_at_a_time:
+            self.emit(Finished(reason, "", self._calls, Usage(), 0, error))
+            self._write_result(reason, error)
+
+    def _write_result(self, reason: StopReason, error: str | None = None) -> None:
+        self._folder.write_result(Result("", reason, self._calls, Usage(), 0, self._files, 0, error, self._folder.path))
+
+
+async def serve_mcp(settings: RunSettings, out: Path | None, on_event: Listener) -> None:
+    """Serve until the client closes standard input."""
+    policy = check_policy(settings)
+    if policy.ban or policy.judges:
+        raise UsageError(
+            "the client's model writes out of sight, so only `protect` can hold; remove `ban` and `judges`"
+        )
+    sandbox = protected(policy, settings.sandbox)
+    check_settings(sandbox)
+    with closing(RunFolder(out or default_folder("mcp"))) as folder:
+        folders = sandbox.folders
+        instructions = (
+            f"A disposable Linux computer. The user's files are in {folders.input_dir}, as copies. "
+            f"What you save in {folders.output_dir} reaches the user in {folder.path.absolute() / FILES}."
+        )
+        bench = _Bench(sandbox, folder, on_event)
+        bench.emit(Started(FORMAT, {**settings.recorded(), "model": "an MCP client"}, instructions, title="MCP"))
+        # The first start builds layers for a minute, and clients will not wait that long for a greeting.
+        talking = asyncio.create_task(_talk(bench, instructions))
+        try:
+            async with open_sandbox(sandbox, bench.emit) as box:
+                bench.box.set_result(box)
+                await asyncio.shield(talking)
+                await bench.end("done")
+        except asyncio.CancelledError:
+            await bench.end("interrupted")
+            raise
+        except (SandboxError, UsageError) as error:
+            await bench.end("error", str(error))
+            raise
+        finally:
+            talking.cancel()
+
+
+async def _talk(bench: _Bench, instructions: str) -> None:
+    server: Server[object] = Server(
+        "sandloop",
+        version=version("sandloop"),
+        instructions=instructions,
+        on_list_tools=bench.list_tools,
+        on_call_tool=bench.call_tool,
+    )
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())

@@ -1,0 +1,50 @@
+"""The official client against the real server."""
+
+import asyncio
+import json
+import os
+import sys
+
+import atif
+import pytest
+from mcp import Client, StdioServerParameters
+
+from sandloop.serve.atif import trajectory_json
+
+
+def connect(folder, *arguments):
+    arguments = ["-m", "sandloop", "mcp", *arguments]
+    return Client(StdioServerParameters(command=sys.executable, args=arguments, cwd=folder, env=dict(os.environ)))
+
+
+async def test_the_tools_share_one_sandbox_and_files_come_out_after_each_call(tmp_path):
+    (tmp_path / "app/tests").mkdir(parents=True)
+    (tmp_path / "app/tests/a.py").write_text("kept\n")
+    (tmp_path / "policy.yaml").write_text("protect: [input/app/tests]\n")
+    async with connect(tmp_path, "-i", "app", "-o", "out", "--policy", "policy.yaml", "--network", "off") as client:
+
+        async def bash(command):
+            return await client.call_tool("execute_bash", {"command": command})
+
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["execute_bash", "str_replace_editor"]
+        assert (await bash("cd output; A=7; rm -r ../input/app/tests")).is_error
+        await client.call_tool("str_replace_editor", {"command": "create", "path": "output/b.txt", "file_text": "b\n"})
+        assert (await bash("cat b.txt ../input/app/tests/a.py; echo $A")).content[0].text == "b\nkept\n7"
+        assert (tmp_path / "out/files/b.txt").read_text() == "b\n"
+
+        await bash("printf GIF89a > c.gif")
+        viewed = await client.call_tool("str_replace_editor", {"command": "view", "path": "output/c.gif"})
+        assert viewed.content[1].mime_type == "image/gif"
+
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(bash("sleep 999"), 1)
+        assert (await bash("echo $A")).content[0].text == "7"
+        assert (await client.call_tool("execute_bash", {})).is_error
+    assert json.loads((tmp_path / "out/result.json").read_text())["files"] == ["b.txt", "c.gif"]
+    assert len(atif.Trajectory.model_validate_json(trajectory_json(tmp_path / "out")).steps) == 9
+
+
+def test_rules_that_need_the_models_words_are_refused(command, tmp_path):
+    (tmp_path / "policy.yaml").write_text("ban: [skip it]\n")
+    done = command("mcp", "--policy", "policy.yaml")
+    assert (done.returncode, done.stdout, "only `protect`" in done.stderr) == (2, "", True)
