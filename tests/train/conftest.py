@@ -8,21 +8,21 @@ from tests.scripted import bash
 
 pytest.importorskip("trl")
 
-import torch  # noqa: E402
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers  # noqa: E402
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast  # noqa: E402
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from sandloop.agent import prompts  # noqa: E402
-from sandloop.agent.arguments import TOOLS  # noqa: E402
-from sandloop.core.messages import User  # noqa: E402
-from sandloop.evals.api import evaluate  # noqa: E402
-from sandloop.models.textformat import as_text  # noqa: E402
-from sandloop.train.plan import plan_from  # noqa: E402
-from sandloop.train.runner import open_rollouts  # noqa: E402
-from sandloop.train.trainer import SandboxTrainer  # noqa: E402
-from sandloop.train.warm import warm_start  # noqa: E402
-from sandloop.train.weights import load_trainable  # noqa: E402
-from tests.train.door import COMMAND, NOTE, PROMPT, QUESTION, write_config  # noqa: E402
+from sandloop.agent import prompts
+from sandloop.agent.arguments import TOOLS
+from sandloop.core.messages import User
+from sandloop.evals.api import evaluate
+from sandloop.models.textformat import as_text
+from sandloop.train.plan import plan_from
+from sandloop.train.runner import open_rollouts
+from sandloop.train.trainer import SandboxTrainer
+from sandloop.train.warm import warm_start
+from sandloop.train.weights import load_trainable
+from tests.train.door import COMMAND, NOTE, PROMPT, QUESTION, write_config
 
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"

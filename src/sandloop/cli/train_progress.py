@@ -49,12 +49,15 @@ class TrainingBoard:
         if isinstance(event, Finished):
             self._ended += 1
             self._update()
-        elif isinstance(event, Notice) and event.kind != "warning" and not self._began:
+        elif isinstance(event, Notice) and event.kind == "warning":
+            self._warn(event.text)
+        elif isinstance(event, Notice) and not self._began:
             self._say(event.text, "dim")
-        elif isinstance(event, Notice) and event.kind == "warning" and not event.text.startswith(_EVERYDAY):
-            if event.text not in self._warned and len(self._warned) < _MOST_WARNINGS:
-                self._warned.add(event.text)
-                self._say(event.text[:500], "yellow")
+
+    def _warn(self, text: str) -> None:
+        if not text.startswith(_EVERYDAY) and text not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(text)
+            self._say(text[:500], "yellow")
 
     def watch(self, step: int, line: Mapping[str, Any] | None) -> None:
         self._step, self._ended = step, 0

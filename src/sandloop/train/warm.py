@@ -1,6 +1,5 @@
 """The warm start: supervised training on the successful runs of an evaluation, which any model may have made."""
 
-import os.path
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -59,7 +58,8 @@ def demonstration(run: Earlier, settings: RunSettings, encoder: Encoder, end_ids
     sampled, samples = list(messages), []
     for place in places:
         before, after = encoder.encode(messages[:place], tools), encoder.encode(messages[: place + 1], tools)
-        written = after[len(os.path.commonprefix([before, after])) :]
+        shared = next((at for at, token in enumerate(before) if token != after[at]), len(before))
+        written = after[shared:]
         written = written[: next((at + 1 for at, token in enumerate(written) if token in end_ids), None)]
         samples.append(Sample(tuple(encoder.encode(sampled[:place], tools)), tuple(written), (0.0,) * len(written)))
         sampled[place] = Reply(sample=samples[-1])
