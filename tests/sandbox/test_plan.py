@@ -5,7 +5,8 @@ import pytest
 
 from sandloop.core.errors import SandboxError, UsageError
 from sandloop.core.settings import Folders, SandboxSettings
-from sandloop.sandbox import check_settings, diagnose, input_files, open_sandbox
+from sandloop.sandbox import check_settings, diagnose, input_files, open_sandbox, recipes
+from sandloop.sandbox.plan import Plan
 
 STARTED = '{"type": "started"}\n'
 
@@ -49,13 +50,14 @@ def test_an_exclusion_works_as_people_type_it(pattern, lay):
 
 
 def test_input_files_leave_out_secrets_and_our_own_results(lay, monkeypatch):
-    files = {"b.txt": "", "a/.env": "", "a/z": "", "run/events.jsonl": STARTED, "log/events.jsonl": "[1]\n"}
+    files = dict.fromkeys(["b.txt", "a/.env", ".envs/live", "a/z"], "")
+    files |= {"run/events.jsonl": STARTED, "log/events.jsonl": "[1]\n"}
     folder = lay("app", files | {"eval/results.jsonl": "truths", "eval/runs/1/events.jsonl": STARTED})
     (folder / "link").symlink_to("b.txt")
     monkeypatch.chdir(folder)
     named = lay("elsewhere", {".env": "given on purpose"}) / ".env"
     found = dict(input_files(SandboxSettings((Path("."), named))))
-    assert list(found) == ["app/a/z", "app/b.txt", "app/log/events.jsonl", ".env"]
+    assert list(found) == [".env", "app/b.txt", "app/a/z", "app/log/events.jsonl"]
     assert (found["app/a/z"], found[".env"]) == (folder / "a/z", named)
 
 
@@ -85,3 +87,16 @@ async def test_the_doctor_finds_a_working_sandbox():
     findings = {finding.subject: finding for finding in await diagnose()}
     assert findings["sandbox"].ok and findings["bwrap"].detail.startswith("bubblewrap 0.")
     assert findings["registries"].ok
+
+
+def test_setup_does_not_run_again_for_a_new_run_folder_in_its_input(lay):
+    folder = lay("app", {"needs.txt": "a", "runs/1/events.jsonl": STARTED})
+
+    def key():
+        return recipes.setup(Plan.of(SandboxSettings((folder,), setup="cat input/app/needs.txt"))).key
+
+    first = key()
+    os.utime(lay("app", {"runs/2/events.jsonl": STARTED}) / "runs", (1, 1))
+    assert key() == first
+    lay("app", {"needs.txt": "ab"})
+    assert key() != first

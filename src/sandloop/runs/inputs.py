@@ -47,7 +47,7 @@ def whole_text(settings: SandboxSettings, files: Mapping[str, bytes]) -> str:
 
 
 def _sources(settings: SandboxSettings, files: Mapping[str, bytes]) -> Iterator[tuple[str, Path | bytes]]:
-    for name, path in input_files(settings):
+    for name, path in input_files(settings, everywhere=False):
         yield name.encode(errors="replace").decode(), path
     yield from files.items()
 

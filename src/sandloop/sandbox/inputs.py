@@ -3,6 +3,7 @@
 import json
 import os
 import stat
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -28,14 +29,17 @@ class Input:
     @cached_property
     def hidden(self) -> list[str]:
         """What is left out, relative to this input."""
-        found = self._scan(self.path, "", everywhere=bool(self.exclude)) if self.path.is_dir() else ()
-        return [name for name, _, hidden in found if hidden]
+        found = self._scan(everywhere=bool(self.exclude)) if self.path.is_dir() else ()
+        return sorted(name for name, _, hidden in found if hidden)
 
-    def entries(self) -> Iterator[Entry]:
-        """This input and all that the sandbox sees in it, parents first, named from the input folder."""
+    def entries(self, *, everywhere: bool = True) -> Iterator[Entry]:
+        """This input and all that the sandbox sees in it, level by level, named from the input folder.
+
+        Without `everywhere`, the folders that tools write seem empty.
+        """
         yield Entry.of(self.name, self.path)
         if self.path.is_dir():
-            for name, item, hidden in self._scan(self.path, "", everywhere=True):
+            for name, item, hidden in self._scan(everywhere=everywhere):
                 if not hidden and (item.is_symlink() or os.access(item.path, os.R_OK)):
                     yield Entry.of(f"{self.name}/{name}", Path(item.path))
 
@@ -47,21 +51,22 @@ class Input:
         """Whether a path relative to this input is left out, by itself or with a folder above it."""
         return any(name == hidden or name.startswith(hidden + "/") for hidden in self.hidden)
 
-    def _scan(
-        self, folder: Path | str, prefix: str, *, everywhere: bool, searched: bool = True
-    ) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
-        try:
-            items = sorted(os.scandir(folder), key=lambda item: item.name)
-        except (PermissionError, FileNotFoundError):
-            return
-        for item in items:
-            name, is_folder = prefix + item.name, item.is_dir(follow_symlinks=False)
-            private = searched and (_is_run(item.path) if is_folder else item.name.startswith(".env"))
-            hidden = private or self._excluded(name)
-            yield name, item, hidden
-            search = searched and item.name not in _UNSEARCHED
-            if is_folder and not hidden and (search or everywhere):
-                yield from self._scan(item.path, name + "/", everywhere=everywhere, searched=search)
+    def _scan(self, *, everywhere: bool) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
+        folders = deque([("", True)])
+        while folders:
+            prefix, searched = folders.popleft()
+            try:
+                items = sorted(os.scandir(self.path / prefix), key=lambda item: (item.name[0] == ".", item.name))
+            except (PermissionError, FileNotFoundError):
+                continue
+            for item in items:
+                name, is_folder = prefix + item.name, item.is_dir(follow_symlinks=False)
+                private = searched and (item.name.startswith(".env") or (is_folder and _is_run(item.path)))
+                hidden = private or self._excluded(name)
+                yield name, item, hidden
+                search = searched and item.name not in _UNSEARCHED
+                if is_folder and not hidden and (search or everywhere):
+                    folders.append((name + "/", search))
 
     def _excluded(self, name: str) -> bool:
         """A pattern may match a path's end, from any folder down, or with a leading slash only from the top."""

@@ -1,5 +1,6 @@
 """Settings, checked and worked out into what a sandbox is made from."""
 
+import heapq
 import os
 import posixpath
 import re
@@ -61,10 +62,18 @@ def check_settings(settings: SandboxSettings) -> None:
     Plan.of(settings)
 
 
-def input_files(settings: SandboxSettings) -> Iterator[tuple[str, Path]]:
-    """The regular input files that a sandbox would see: each one's name in the input folder, and its host path."""
-    for given in find_inputs(settings.inputs, settings.exclude):
-        yield from ((entry.name, given.locate(entry.name)) for entry in given.entries() if entry.kind == "file")
+def input_files(settings: SandboxSettings, *, everywhere: bool = True) -> Iterator[tuple[str, Path]]:
+    """The regular input files that a sandbox would see: each one's name in the input folder, and its host path.
+
+    Those nearest the top come first. Without `everywhere`, none comes from `.git`, `node_modules` and their kin.
+    """
+
+    def files(given: Input) -> Iterator[tuple[str, Path]]:
+        entries = given.entries(everywhere=everywhere)
+        return ((entry.name, given.locate(entry.name)) for entry in entries if entry.kind == "file")
+
+    inputs = find_inputs(settings.inputs, settings.exclude)
+    return heapq.merge(*map(files, inputs), key=lambda file: file[0].count("/"))
 
 
 def parents(path: str) -> list[str]:

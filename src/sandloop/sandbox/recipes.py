@@ -104,7 +104,8 @@ def setup(plan: Plan) -> Recipe | None:
     named = any(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", command) for name in names)
     inputs = plan.inputs if named or plan.folders.input_dir == plan.folders.working_dir else ()
     rules = replace(plan.rules, mode="packages") if plan.rules.mode == "off" else plan.rules
-    contents = [(entry.name, entry.stamp) for given in inputs for entry in given.entries()]
+    # A folder's own times change with what is left out of it too, such as each new run folder.
+    contents = [(entry.name, entry.kind == "folder" or entry.stamp) for given in inputs for entry in given.entries()]
     key = digest(command, plan.folders, sorted(plan.variables.items()), contents)
     builder = replace(plan, inputs=inputs, protected=(), rules=rules, on_event=_without_hosts(plan.on_event))
     return Recipe("setup", "Running --setup", command, builder, key)
