@@ -31,6 +31,7 @@ _VARIABLES = {
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     "PIP_ROOT_USER_ACTION": "ignore",
     "PIP_PROGRESS_BAR": "off",
+    "GIT_CONFIG_SYSTEM": f"{KIT}/gitconfig",
     "APT_CONFIG": f"{KIT}/apt.conf",
 }
 _CERTIFICATE_VARIABLES = (
@@ -81,6 +82,9 @@ def preamble(plan: Plan) -> str:
     variables = _VARIABLES | network | {name.upper(): value for name, value in network.items()} | registries.variables
     if registries.bundles:
         variables |= dict.fromkeys(_CERTIFICATE_VARIABLES, f"{KIT}/ca.pem")
-    path = f"export PATH={KIT}:{VENV}/bin:$PATH:/root/.local/bin\n"
+    variables |= plan.variables
+    # The user's PATH only adds to ours, which the editor and the answer depend on.
+    first = quote(f"{variables.pop('PATH')}:") if "PATH" in variables else ""
+    path = f"export PATH={first}{KIT}:{VENV}/bin:$PATH:/root/.local/bin\n"
     limits = f"umask 022; ulimit -c 0; ulimit -f {plan.allowance.disk // 1024}\n"
-    return f"{path}{exports(variables | dict(plan.variables))}{limits}cd {quote(plan.folders.working_dir)}\n"
+    return f"{path}{exports(variables)}{limits}cd {quote(plan.folders.working_dir)}\n"

@@ -150,3 +150,14 @@ async def test_exec_is_timed_out_with_its_children(box):
     done = await box.exec(["sh", "-c", "setsid sleep 907 & sleep 908"], timeout=1)
     assert done.timed_out
     assert (await box.run(SLEEPERS)).output == ""
+
+
+@pytest.mark.parametrize("command", ["sudo -E echo hi", "sudo -u root -- echo hi", "echo echo hi | sudo -i"])
+async def test_sudo_takes_its_usual_options(box, command):
+    assert (await box.run(command)).output == "hi\n"
+
+
+async def test_the_users_path_goes_before_the_sandboxs_own(start):
+    async with start(env=("PATH=/opt/my tools",)) as box:
+        await box.write("a", b"read")
+        assert (await box.run("cat a; echo ${PATH%%:*}")).output == "read/opt/my tools\n"
