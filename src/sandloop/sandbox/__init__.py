@@ -2,6 +2,7 @@
 
 from sandloop.sandbox.doctor import Finding, diagnose
 from sandloop.sandbox.opening import open_sandbox
+from sandloop.sandbox.patch import apply_command
 from sandloop.sandbox.plan import check_settings, input_files
 
-__all__ = ["Finding", "check_settings", "diagnose", "input_files", "open_sandbox"]
+__all__ = ["Finding", "apply_command", "check_settings", "diagnose", "input_files", "open_sandbox"]

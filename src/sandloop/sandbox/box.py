@@ -13,7 +13,7 @@ from sandloop.core.events import Notice
 from sandloop.core.sandbox import Completed, Executed, Snapshot
 from sandloop.sandbox import tree
 from sandloop.sandbox.machine import Machine, finish
-from sandloop.sandbox.patch import apply_input_patch, input_patch
+from sandloop.sandbox.patch import FILE_BYTES, apply_input_patch, input_patch
 from sandloop.sandbox.pipes import Sink, Transcript
 from sandloop.sandbox.shell import TIMED_OUT, Shell
 from sandloop.sandbox.snapshot import snapshot
@@ -47,9 +47,10 @@ class Box:
     ) -> Completed:
         transcript = Transcript(on_output)
         await self._machine.ready()
+        could_write = not self._machine.meter.full
         with self._metered():
             status, timed_out = await self._shell.run(command, self._seconds(timeout), transcript)
-        status, notes = await self._verdict(status)
+        status, notes = await self._verdict(status, could_write=could_write)
         for note in notes:
             transcript.note(note)
         return Completed(transcript.text(), status, timed_out)
@@ -105,7 +106,11 @@ class Box:
         return copied
 
     async def input_patch(self) -> bytes:
-        return await input_patch(self._machine)
+        patch, large = await input_patch(self._machine)
+        if large:
+            text = f"Changed, but over {FILE_BYTES >> 20} MiB and so not in changes.patch: {listing(large)}"
+            self._plan.on_event(Notice(text, "warning"))
+        return patch
 
     async def apply_input_patch(self, patch: bytes, inputs: int | None = None) -> None:
         await apply_input_patch(self._machine, patch, inputs)
@@ -124,17 +129,20 @@ class Box:
         finally:
             self._machine.meter.commands -= 1
 
-    async def _verdict(self, status: int) -> tuple[int, list[str]]:
+    async def _verdict(self, status: int, *, could_write: bool = True) -> tuple[int, list[str]]:
         """The status to report, and what the model should know of limits and refusals."""
         meter = self._machine.meter
-        if status == 128 + signal.SIGXFSZ:
+        if status == 128 + signal.SIGXFSZ and could_write:
             meter.breach("disk")
         breaches = await meter.breaches(failed=status != 0)
         if meter.full and "disk" in breaches:
             status = status or 1
         elif meter.full:
             breaches.append("disk")
-        return status, [*map(meter.allowance.explain, breaches), *self._machine.gate.refusals()]
+        notes = [*map(meter.allowance.explain, breaches), *self._machine.gate.refusals()]
+        if status and not could_write and not meter.full:
+            notes.append("the disk was full (--disk) when this command began, so it could not write; now there is room")
+        return status, notes
 
     async def _access(self, path: str, script: str, data: bytes = b"") -> bytes:
         """Run a script on a file from inside, where a link can lead nowhere else."""

@@ -2,21 +2,25 @@
 
 import asyncio
 import os
+import re
+import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 from sandloop.core.errors import SandboxError, UsageError
 from sandloop.sandbox.cache import Scratch
 from sandloop.sandbox.inputs import writable
 from sandloop.sandbox.machine import Machine
-from sandloop.sandbox.plan import Plan
+from sandloop.sandbox.plan import Plan, within
 from sandloop.sandbox.snapshot import Kept, State, capture, changes, put
 from sandloop.sandbox.tree import Entry
 
+FILE_BYTES = 100 * 2**20  # A patch holds both versions of a file, in memory, and git applies none of over 1 GiB.
 _AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding !diff\n"
 
 
@@ -29,6 +33,7 @@ class _Repository:
         self.git("init", "--quiet", "--template=")
         (self._data / "info").mkdir()
         (self._data / "info" / "attributes").write_text(_AS_THEY_ARE)
+        (self._data / "info" / "exclude").write_text("__pycache__/\n")  # Running a program is no change to it.
 
     def git(self, *arguments: str, stdin: bytes = b"", check: bool = True) -> subprocess.CompletedProcess[bytes]:
         if not (program := shutil.which("git")):
@@ -38,6 +43,10 @@ class _Repository:
         if check and done.returncode:
             raise SandboxError(f"git failed on the inputs' changes: {done.stderr.decode(errors='replace').strip()}")
         return done
+
+    def has(self, patch: bytes) -> bool:
+        """Whether the files are as this patch would leave them."""
+        return not self.git("apply", "--reverse", "--check", stdin=patch, check=False).returncode
 
     def record(self, entries: Iterable[Entry], tracked: set[str]) -> str:
         """Make these the only files, and give the id of their tree, less what git ignores."""
@@ -69,6 +78,18 @@ def _base(plan: Plan, count: int | None = None) -> str:
     return f"{inputs[0].name}/" if len(inputs) == 1 and inputs[0].path.is_dir() else ""
 
 
+def apply_command(patch: Path, inputs: Sequence[Path]) -> str | None:
+    """The command that makes a patch's changes to the originals, if those lie in one folder."""
+    homes = {path if len(inputs) == 1 and path.is_dir() else path.parent for path in inputs}
+    if len(homes) != 1:
+        return None
+    home = homes.pop().resolve()
+    # Below the top of a repository, git would skip every file without a word.
+    top = next((folder for folder in (home, *home.parents) if os.path.exists(folder / ".git")), home)
+    below = [f"--directory={home.relative_to(top)}"] if top != home else []
+    return shlex.join(["git", "-C", str(top), "apply", *below, str(patch.absolute())])
+
+
 def _counts(name: str, entry: Entry) -> bool:
     return entry.kind in ("file", "link") and ".git" not in name.lower().split("/")
 
@@ -89,12 +110,19 @@ def _tracked_though_ignored(plan: Plan) -> set[str]:
     return names
 
 
-def _make(machine: Machine, folder: Path) -> bytes:
+def _inputs_now(plan: Plan, folder: State) -> State:
+    """What lies beside the inputs counts only if one is gone, since that one may have been renamed or unpacked."""
+    tops, folders = {given.name for given in plan.inputs}, plan.folders
+    shared = any(within(other, folders.input_dir) for other in (folders.working_dir, folders.output_dir))
+    if tops - folder.keys() and not _base(plan) and not shared:
+        return folder
+    return {name: kept for name, kept in folder.items() if name.partition("/")[0] in tops}
+
+
+def _make(machine: Machine, folder: Path) -> tuple[bytes, list[str]]:
     plan = machine.plan
     before: State = {entry.name: Kept(entry) for given in plan.inputs for entry in given.entries()}
-    now = capture(machine, plan.folders.input_dir, folder, before)
-    tops = {given.name for given in plan.inputs}
-    after = {name: kept for name, kept in now.items() if name.partition("/")[0] in tops}
+    after = _inputs_now(plan, capture(machine, plan.folders.input_dir, folder, before))
     # An original that the user edited meanwhile is no change of the model's.
     for name, kept in list(before.items()):
         edited = kept.entry.stamp and kept.entry.stamp[2] > machine.born * 1e9
@@ -107,9 +135,10 @@ def _make(machine: Machine, folder: Path) -> bytes:
     suspects = {name for name in old.keys() | new.keys() if before.get(name) is not after.get(name)}
     changed = changes(*({name: state[name] for name in suspects & state.keys()} for state in (old, new)))
     if not changed:
-        return b""
+        return b"", []
+    large = {name for name in changed for state in (old, new) if name in state and state[name].entry.size > FILE_BYTES}
     repository, base = _Repository(folder), _base(plan)
-    wanted = {*changed, *(name for name in old.keys() | new.keys() if name.endswith("/.gitignore"))}
+    wanted = {*changed, *(name for name in old.keys() | new.keys() if name.endswith("/.gitignore"))} - large
     tracked = {name.removeprefix(base) for name in _tracked_though_ignored(plan)}
     trees = [
         repository.record(
@@ -122,17 +151,24 @@ def _make(machine: Machine, folder: Path) -> bytes:
         )
         for state in (old, new)
     ]
-    return repository.git("diff-tree", "-r", "--patch", "--binary", "--no-renames", *trees).stdout
+    return repository.git("diff-tree", "-r", "--patch", "--binary", "--no-renames", *trees).stdout, sorted(large)
 
 
-async def input_patch(machine: Machine) -> bytes:
+async def input_patch(machine: Machine) -> tuple[bytes, list[str]]:
+    """The patch, and the changed files that are too large to be in it."""
     if not machine.plan.inputs:
-        return b""
+        return b"", []
     scratch = Scratch("patch")
     try:
         return await asyncio.to_thread(_make, machine, scratch.path)
     finally:
         await scratch.discard()
+
+
+def _by_file(patch: bytes) -> list[bytes]:
+    """A file that became a link has two sections, under the same heading."""
+    sections = filter(None, re.split(rb"(?m)^(?=diff --git )", patch))
+    return [b"".join(same) for _, same in groupby(sections, lambda section: section.partition(b"\n")[0])]
 
 
 def _redo(machine: Machine, patch: bytes, base: str, folder: Path) -> tuple[list[str], list[Entry]]:
@@ -148,8 +184,11 @@ def _redo(machine: Machine, patch: bytes, base: str, folder: Path) -> tuple[list
             elif entry.name in names:
                 links.append(entry)
         repository.lay(links)
-    if not repository.git("apply", "--reverse", "--check", stdin=patch, check=False).returncode:
+    if repository.has(patch):
         return [], []
+    if repository.git("apply", "--check", stdin=patch, check=False).returncode:
+        # Some files may have their changes already, from `--setup` or from the user.
+        patch = b"".join(part for part in _by_file(patch) if not repository.has(part))
     if (failed := repository.git("apply", "--whitespace=nowarn", stdin=patch, check=False)).returncode:
         reason = failed.stderr.decode(errors="replace").strip().splitlines()[-1].removeprefix("error: ")
         raise UsageError(f"the earlier changes no longer fit the inputs ({reason}); start a new run instead")

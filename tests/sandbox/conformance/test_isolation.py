@@ -81,7 +81,8 @@ async def test_the_disk_limit_is_named_and_deleting_cures_it(start):
         assert (await box.run("head -c 1M /dev/zero >more")).exit_code != 0
         with pytest.raises(OSError, match="disk limit"):
             await box.write("more", b"x")
-        await box.run("rm /tmp/?")
+        done = await box.run("rm /tmp/?; echo x >more")
+        assert done.exit_code != 0 and "File too large" in done.output and "now there is room" in done.output
         assert (await box.run("head -c 1M /dev/zero >more; echo $?")).output == "0\n"
 
 

@@ -34,4 +34,5 @@ __sandloop_end() {
     __sandloop_tag=
 }
 
+trap : XFSZ # On a full disk a builtin's write fails with a message, where it would silently end the shell.
 trap '{ __sandloop_end exited $?; } 2>/dev/null' EXIT
