@@ -218,3 +218,22 @@ def test_with_no_model_and_no_extra_both_ways_forward_are_given(monkeypatch):
     monkeypatch.setattr("sandloop.models.names.find_spec", lambda name: None)
     with pytest.raises(UsageError, match=r"-m openai:gpt-5, or install sandloop's `local` extra"):
         check_model(ModelSettings())
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [failure(500, "provisioning failed"), failure(500, "big-vision crashed"), failure(503, "image workers are busy")],
+)
+async def test_an_outage_is_not_taken_for_a_refusal_of_pictures(scripted, quick_retries, trouble):
+    assert (await ask(scripted(trouble, "hi"), model="openai:big-vision"))[-1].text == "hi"
+
+
+async def test_an_address_without_v1_gets_a_hint(scripted):
+    server = scripted(failure(404, "Not Found"))
+    with pytest.raises(ProviderError, match="usually ends in /v1"):
+        await ask(server, base_url=server.url.removesuffix("/v1"))
+
+
+async def test_a_redirect_is_named_and_not_retried(scripted):
+    with pytest.raises(ProviderError, match="redirects to /moved; give --base-url"):
+        await ask(scripted(Raw("", 308, headers={"location": "/moved?key=secret"})))

@@ -34,6 +34,7 @@ def commands(text):
         ("```python\nprint(1)\n```", ["python3 - <<'PYTHON'\nprint(1)\nPYTHON"]),
         ("```text\nls\n```", []),
         ("Write ```bash\nlike this.", []),
+        ("Qwen wraps each call in `<tool_call>` tags.", []),
     ],
 )
 def test_code_blocks_become_commands(text, wanted):

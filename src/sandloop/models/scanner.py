@@ -9,6 +9,7 @@ from sandloop.core.messages import Call
 from sandloop.core.toolbox import BASH
 
 OPEN_TAG, CLOSE_TAG = "<tool_call>", "</tool_call>"
+_TAG = f"(?<!`){OPEN_TAG}"  # In backticks it is only talked about.
 _FENCE = r"(?<=\n)(?P<indent> {0,8})(?P<fence>`{3,8}) ?(?P<language>bash|sh|shell|python3?|py) {0,8}\r?\n"
 _UNFINISHED_FENCE = r"(?<=\n) {0,8}(?:`{1,8} ?[a-z3]{0,7} {0,8}\r?)?"
 _UNFINISHED_TAG = "|".join(OPEN_TAG[:length] for length in range(1, len(OPEN_TAG)))
@@ -33,7 +34,7 @@ class Scanner:
 
     def __init__(self, *, fences: bool) -> None:
         self.blocks: list[Block] = []
-        self._opener = re.compile(f"{OPEN_TAG}|{_FENCE}" if fences else OPEN_TAG, re.IGNORECASE)
+        self._opener = re.compile(f"{_TAG}|{_FENCE}" if fences else _TAG, re.IGNORECASE)
         unfinished = f"{_UNFINISHED_TAG}|{_UNFINISHED_FENCE}" if fences else _UNFINISHED_TAG
         self._unfinished = re.compile(rf"(?:{unfinished})\Z", re.IGNORECASE)
         self._length = 0

@@ -7,7 +7,7 @@ import httpx2
 from pydantic_ai import exceptions as ai
 
 from sandloop.core.errors import ContextOverflowError, NoToolCallingError, ProviderError, TransientError
-from sandloop.models.names import KEY_VARIABLES, split_name, without_keys
+from sandloop.models.names import KEY_VARIABLES, public_url, split_name, without_keys
 
 # Self-hosted servers have no agreed codes for these, only wordings.
 _TOO_LONG = re.compile(
@@ -18,6 +18,7 @@ _NO_TOOLS = re.compile(
     r"|(tools?|function calling|tool[ _](calling|use|choice))\W+(is |are )?(not supported|unsupported)",
     re.I,
 )
+_NO_VISION = re.compile(r"\b(image|multi-?modal|vision)", re.I)
 
 
 class NoVisionError(ProviderError):
@@ -40,6 +41,10 @@ def sort_failure(error: Exception, model: str, address: str) -> ProviderError:
     if any(isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) for cause in causes(error)):
         reason = [str(cause) for cause in causes(error) if str(cause)][-1].rstrip(".")
         return TransientError(f"cannot connect to {address} ({reason})", unreachable=True)
+    for response in (getattr(cause, "response", None) for cause in causes(error)):
+        if isinstance(response, httpx2.Response) and response.has_redirect_location:
+            target = public_url(response.headers["location"])
+            return ProviderError(f"{address} redirects to {target}; give --base-url the address that it has moved to")
     if isinstance(error, ai.ModelQuotaExceededError):
         return ProviderError(f"the quota for {model} is used up ({detail}); add credit, or name another model")
     if isinstance(error, ai.ModelRateLimitError) or status == 429:
@@ -50,10 +55,13 @@ def sort_failure(error: Exception, model: str, address: str) -> ProviderError:
         return ContextOverflowError(f"the conversation is too long for {model} ({detail})")
     if _NO_TOOLS.search(said):
         return NoToolCallingError(f"{model} has no tool calling ({detail})")
-    if re.search(r"image|multimodal|vision", said, re.I):
+    # llama.cpp refuses pictures with a 500. A model's own name may well hold one of the words.
+    if (status or 0) <= 500 and _NO_VISION.search(re.sub(rf"\b{re.escape(split_name(model)[1])}\b", "", said)):
         return NoVisionError(f"{model} refused the request ({detail})")
     if isinstance(error, ai.ModelNotFoundError) or status == 404:
-        return ProviderError(f"{address} has no model {model} ({detail}); check the name and the address")
+        hint = ", which usually ends in /v1" if split_name(model)[0] in ("openai", "ollama") else ""
+        hint = "" if address.endswith("/v1") else hint
+        return ProviderError(f"{address} has no model {model} ({detail}); check the name and the address{hint}")
     if isinstance(error, ai.ModelRequestRejectedError | ai.UserError) or (status and status < 500 and status != 408):
         return ProviderError(f"{model} refused the request ({detail}); check the model's options")
     return TransientError(f"{model} failed ({detail})", wait=wait)
