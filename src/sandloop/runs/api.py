@@ -11,7 +11,7 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 from sandloop import sandbox
 from sandloop.core.errors import UsageError
-from sandloop.core.events import Listener, ignore
+from sandloop.core.events import Listener, Notice, ignore
 from sandloop.core.sandbox import Sandbox
 from sandloop.core.settings import Mode, NetworkMode, SandboxKind, ToolCalls
 from sandloop.runs.folder import Result
@@ -109,7 +109,10 @@ def new_session(
     task: str | None, out: PathLike | None, earlier: Earlier | None, on_event: Listener, options: Mapping[str, Any]
 ) -> Session:
     settings = settings_from(**(continued_options(earlier.settings, options) if earlier else options))
-    return Session(settings, Path(out).expanduser() if out else None, task=task, earlier=earlier, on_event=on_event)
+    session = Session(settings, Path(out).expanduser() if out else None, task=task, earlier=earlier, on_event=on_event)
+    if earlier and (lost := sorted(set(earlier.settings.get("env", ())) - set(settings.recorded()["env"]))):
+        on_event(Notice(f"The earlier run had --env {', '.join(lost)}; give that again if it is needed.", "warning"))
+    return session
 
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -95,6 +96,10 @@ def continued_options(recorded: Mapping[str, Any], options: Mapping[str, Any]) -
     kept = {
         name: value for name, value in recorded.items() if name in _OPTIONS and name not in ("env", *_names(Limits))
     }
+    address = os.environ.get("SANDLOOP_BASE_URL")
+    with suppress(ValueError):
+        if address and public_url(address) == kept.get("base_url"):
+            kept["base_url"] = address  # With its password, which was not recorded.
     if given.get("model", kept["model"]) != kept["model"]:
         kept = {name: value for name, value in kept.items() if name not in _names(ModelSettings)}
     if given.get("mode", kept["mode"]) != kept["mode"]:
