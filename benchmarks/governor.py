@@ -40,22 +40,28 @@ def near_misses(text: str, count: int) -> Bans:
 
 
 async def bans() -> None:
-    request = Request([User("Tell a long story about a lighthouse.")], seed=0, temperature=0.7, max_tokens=32)
+    request = Request([User("Tell a long story about a lighthouse.")], seed=0, temperature=0.7, max_tokens=20)
     async with open_model(ModelSettings(SMALL)) as model:
         await timed(model, request)  # Fills the cache.
         _, pieces, reply = await timed(model, request)
         banned = near_misses(reply.text, 10_000)
         both = {"free": model, "governed": GovernedModel(model, banned)}
-        seconds: dict[str, list[float]] = {name: [] for name in both}
+        clock: dict[str, list[float]] = {name: [] for name in both}
+        processor: dict[str, list[float]] = {name: [] for name in both}  # Steadier on a busy machine.
         for round_ in range(ROUNDS):
             for name in sorted(both, reverse=bool(round_ % 2)):
+                began = time.process_time()
                 took, _, again = await timed(both[name], request)
                 assert again.sample.ids == reply.sample.ids
-                seconds[name].append(took)
-    ratios = sorted(free / governed for free, governed in zip(*seconds.values(), strict=True))
-    speeds = ", ".join(f"{name} {len(pieces) / statistics.median(each):.1f}" for name, each in seconds.items())
-    print(f"10,000 bans: tokens a second {speeds}")
-    print(f"  kept: {statistics.median(ratios):.1%}, median of {ROUNDS} pairs ({ratios[0]:.0%} to {ratios[-1]:.0%})")
+                clock[name].append(took)
+                processor[name].append(time.process_time() - began)
+    for label, seconds in {"the clock": clock, "processor time": processor}.items():
+        ratios = sorted(free / governed for free, governed in zip(*seconds.values(), strict=True))
+        speeds = ", ".join(f"{name} {len(pieces) / statistics.median(each):.1f}" for name, each in seconds.items())
+        print(f"10,000 bans, tokens a second by {label}: {speeds}")
+        print(
+            f"  kept: {statistics.median(ratios):.1%}, median of {ROUNDS} pairs ({ratios[0]:.0%} to {ratios[-1]:.0%})"
+        )
 
     draft, began = Draft(banned, ()), time.process_time()
     for piece in pieces * 300:
