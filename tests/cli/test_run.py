@@ -129,3 +129,17 @@ def test_help_loads_no_heavy_library():
     loaded = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert "doctor" in done.stdout
     assert not loaded & {"pydantic", "rich", "torch", "asyncio", "yaml"}
+
+
+def test_a_signal_ends_a_chat_that_waits_for_a_piped_line(scripted, tmp_path):
+    with start(tmp_path, "chat", "--mode", "plain", *scripted("Hello.").flags) as process:
+        print("Hi.", file=process.stdin, flush=True)
+        assert any(line.startswith("Done") for line in process.stderr)
+        process.terminate()
+        assert process.wait(timeout=120) == 130
+
+
+def test_a_run_goes_on_when_nobody_reads_its_progress(scripted, tmp_path):
+    with start(tmp_path, "run", "Go.", *scripted(bash("echo working"), "42").flags) as process:
+        process.stderr.close()
+        assert (process.stdout.read(), process.wait()) == ("42\n", 0)

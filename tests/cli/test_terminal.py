@@ -32,3 +32,17 @@ def test_long_output_shows_its_head_and_tail():
 
 def test_withdrawn_words_are_not_kept():
     assert shown(Piece("We "), Piece("should not"), Retraction(6), Piece("w it")) == "We show it\n"
+
+
+def test_a_long_line_shows_its_start_however_it_arrives():
+    assert shown(Output("start" + "x" * 5000), Output("y" * 5000), Output("\n")) == f"  start{'x' * 395}...\n"
+
+
+def test_a_progress_bar_takes_one_line_of_the_live_view():
+    console = Console(file=io.StringIO())
+    terminal = Terminal(console)
+    for text in ("fetching\n" * 21, "1%\r2%\r", "3%", "\r4%\r"):
+        terminal.show(Output(text))
+    with console.capture() as live:
+        console.print(terminal._under_way())
+    assert live.get().splitlines()[:-1] == ["  fetching", "  4%"]

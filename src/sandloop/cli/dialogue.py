@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sys
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 
 from sandloop.cli.exits import DONE, FAILED
@@ -56,5 +57,6 @@ async def _typed(terminal: Terminal) -> AsyncIterator[str]:
 
 
 async def _piped() -> AsyncIterator[str]:
-    while line := await asyncio.to_thread(sys.stdin.buffer.readline):
+    reader = ThreadPoolExecutor(1)  # After a signal, asyncio would wait for a thread of its own to read another line.
+    while line := await asyncio.get_running_loop().run_in_executor(reader, sys.stdin.buffer.readline):
         yield line.decode("utf-8-sig", errors="replace")

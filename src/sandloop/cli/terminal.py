@@ -1,8 +1,10 @@
 """Shows a run on standard error, and its result on standard output."""
 
 import json
+import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 from rich.console import Console, Group, RenderableType
@@ -16,6 +18,7 @@ from sandloop.core.messages import Call, Reply, ToolResult, User
 from sandloop.core.toolbox import BASH, EDITOR
 from sandloop.runs import Result
 from sandloop.runs.folder import FILES, PATCH
+from sandloop.sandbox import apply_command
 
 HEAD_LINES = 20  # Of a command's output, printed as they come. The rest passes through the live view.
 TAIL_LINES = 5
@@ -35,11 +38,18 @@ _STOPS = {
 _PARTS = {"text": "", "reasoning": "dim italic", "call": "cyan"}
 
 
+class _Screen(Console):
+    def on_broken_pipe(self) -> None:
+        """Nobody reads the progress any more, as after `2>&1 | head`. That is no reason to drop the work."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class Terminal:
     """Finished things are printed for good. Inside a `with` block, a terminal also shows what is under way."""
 
     def __init__(self, console: Console | None = None) -> None:
-        self._console = console or Console(stderr=True, highlight=False, soft_wrap=True)
+        self._console = console or _Screen(stderr=True, highlight=False, soft_wrap=True)
         self._live: Live | None = None
         self._spinner = Spinner("dots", style="dim")
         self._active = False
@@ -50,6 +60,7 @@ class Terminal:
         self._streamed = False
         self._last_words = ""  # Held back, in case they turn out to be the answer.
         self._hosts: set[tuple[str, bool]] = set()
+        self._inputs: list[Path] = []
 
     def __enter__(self) -> Self:
         self._active = True
@@ -66,6 +77,7 @@ class Terminal:
     def show(self, event: Event) -> None:
         match event:
             case Started(settings=settings):
+                self._inputs = list(map(Path, settings.get("inputs", ())))
                 going_on = ", going on from an earlier run" if event.history else ""
                 self._print(f"{settings['model']}{going_on}", "dim")
             case Piece():
@@ -123,8 +135,10 @@ class Terminal:
             self._print(f"  {result.folder / FILES / name}".replace("\n", "\\n"))
         if len(result.files) > LISTED_FILES:
             self._print(f"  and {len(result.files) - LISTED_FILES:,} more files")
-        if (result.folder / PATCH).exists():
-            self._print(f"  {result.folder / PATCH} (changes to the inputs, for git apply)")
+        if (patch := result.folder / PATCH).exists():
+            self._print(f"  {patch} (changes to the inputs, for git apply)")
+            if command := apply_command(patch, self._inputs):
+                self._print(f"To apply them: {command}", "dim")
         if last:
             unfinished = result.stop_reason != "done" and result.steps
             self._print(f"{'Go on with --continue' if unfinished else 'Run folder:'} {result.folder}", "dim")
@@ -141,7 +155,7 @@ class Terminal:
         text = Text()
         for piece in self._pieces[-600:]:
             text.append(printable(piece.text[-2000:]), _PARTS[piece.part])
-        text.append(printable(self._output[-2000:]), "dim")
+        text.append(_indented(self._output.split("\n")) if self._output else "", "dim")
         lines = text.wrap(self._console, self._console.width) if text else []
         return Group(*list(lines)[-max(3, self._console.height // 2) :], self._spinner)
 
@@ -160,7 +174,9 @@ class Terminal:
         rest = whole[len(head) :]
         self._lines += len(head)
         self._skipped += len(rest[:-TAIL_LINES])
-        self._output = "\n".join([*rest[-TAIL_LINES:], unfinished[-LINE_WIDTH * 2 :]])
+        state = unfinished[unfinished.rfind("\r", 0, -1) + 1 :]
+        kept = state[:-1][: LINE_WIDTH * 2] + state[-1:]  # The last character may be a carriage return.
+        self._output = "\n".join([*rest[-TAIL_LINES:], kept])
         self._print_output(head)
 
     def _end_output(self) -> None:
@@ -177,13 +193,17 @@ class Terminal:
         self._streamed = False
 
     def _print_output(self, lines: list[str], style: str = "dim") -> None:
-        # A progress bar draws over itself, so its last state stands for it.
-        shown = (printable(line.rstrip("\r").rpartition("\r")[2]) for line in lines)
-        self._print("\n".join(f"  {line[:LINE_WIDTH]}{'...' * (len(line) > LINE_WIDTH)}" for line in shown), style)
+        self._print(_indented(lines), style)
 
     def _print(self, text: str, style: str = "") -> None:
         if text:
             self._console.print(Text(printable(text), style))
+
+
+def _indented(output: list[str]) -> str:
+    # A progress bar draws over itself, so its last state stands for it.
+    shown = (printable(line.rstrip("\r").rpartition("\r")[2]) for line in output)
+    return "\n".join(f"  {line[:LINE_WIDTH]}{'...' * (len(line) > LINE_WIDTH)}" for line in shown)
 
 
 def _first_characters(pieces: list[Piece], count: int) -> list[Piece]:
