@@ -156,8 +156,8 @@ class Terminal:
         for piece in self._pieces[-600:]:
             text.append(printable(piece.text[-2000:]), _PARTS[piece.part])
         text.append(_indented(self._output.split("\n")) if self._output else "", "dim")
-        lines = text.wrap(self._console, self._console.width) if text else []
-        return Group(*list(lines)[-max(3, self._console.height // 2) :], self._spinner)
+        lines = list(text.wrap(self._console, self._console.width)) if text else []
+        return Group(*lines[-max(3, self._console.height // 2) :], self._spinner)
 
     def _end_reply(self, text: str) -> None:
         self._pieces = []
