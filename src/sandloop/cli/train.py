@@ -48,6 +48,7 @@ def train(
 ) -> None:
     """Teach a model to use the sandbox, by reinforcement learning. It resumes in an --out that it has begun."""
     require_extra("train", "trl", "peft", "accelerate", "matplotlib", "datasets", "math_verify", "rouge_score")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with it ignored.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     from sandloop.cli.train_progress import TrainingBoard
 

@@ -40,7 +40,14 @@ CPU_BATCH = 8  # Episodes in one pass, which reads what they share only once.
 LORA: dict[str, Any] = {"r": 16, "lora_alpha": 32, "target_modules": "all-linear", "task_type": "CAUSAL_LM"}
 LORA_LEARNING_RATE = 1e-4
 
-_HOUSEKEEPING = {"logging_steps": 1, "save_steps": 5, "save_total_limit": 2, "report_to": "none", "disable_tqdm": True}
+_HOUSEKEEPING = {
+    "logging_steps": 1,
+    "save_steps": 5,
+    "save_total_limit": 2,
+    "report_to": "none",
+    "disable_tqdm": True,
+    "dataloader_pin_memory": False,
+}
 _NOT_SETTABLE = {
     "output_dir": "use -o",
     "resume_from_checkpoint": "give the same -o again to resume",
@@ -157,7 +164,7 @@ def recipe_from(config: Mapping[str, Any], checkpoints: Path) -> Recipe:
     if values["lora"] is not False:
         values["learning_rate"] = config.get("learning_rate", LORA_LEARNING_RATE)
     _check(values)
-    settings = {**_HOUSEKEEPING, "use_cpu": on_cpu, "dataloader_pin_memory": False, "ddp_find_unused_parameters": False}
+    settings: dict[str, Any] = {**_HOUSEKEEPING, "use_cpu": on_cpu, "ddp_find_unused_parameters": False}
     settings |= {"bf16": not on_cpu and not config.get("fp16") and torch.cuda.is_bf16_supported(), **values}
     lora, warm_start = settings.pop("lora"), WarmStart.model_validate(settings.pop("warm_start", {}))
     lora = None if lora is False else LORA if lora is True else {**LORA, **lora}

@@ -48,7 +48,7 @@ def run_training(plan: Plan, on_event: Listener = ignore, watch: Watcher | None 
         if step < trl.max_steps:
             with closing(_trainer(base, plan, rollouts, loop)) as trainer:
                 trainer.add_callback(_Journal(folder, on_event, watch or (lambda step, line: None)))
-                trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+                trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
                 trainer.accelerator.wait_for_everyone()
             checkpoint = kept.last_checkpoint(folder)[1]
         if first:

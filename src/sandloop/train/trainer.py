@@ -87,7 +87,7 @@ class SandboxTrainer(GRPOTrainer):
         runs, process = self._plan.folder / RUNS, self.accelerator.process_index
         for earlier in runs.glob(f"*-{process}-*"):
             shutil.rmtree(earlier)
-        batch = self._step // (self.args.steps_per_generation * self.num_iterations) + 1
+        batch = self._step // (self._plan.recipe.trl.steps_per_generation * self.num_iterations) + 1
         episodes = self._rollouts.start(self.sampler, rows, runs, f"{batch}-{process}")
         await self.sampler.serve(episodes)
         return [episode.result() for episode in episodes]
@@ -101,7 +101,7 @@ class SandboxTrainer(GRPOTrainer):
         self._failed_batches = 0 if scored else self._failed_batches + 1
         if self._failed_batches >= MOST_FAILED_BATCHES:
             raise SandboxError(f"every episode has failed for {MOST_FAILED_BATCHES} steps: {errors[0]}")
-        size = self.num_generations
+        size = self._plan.recipe.trl.num_generations
         groups = [{e.reward for e in episodes[at : at + size]} - {None} for at in range(0, len(episodes), size)]
         figures = {
             "turns": fmean(episode.turns for episode in scored or episodes),
@@ -121,11 +121,11 @@ class SandboxTrainer(GRPOTrainer):
             inputs = {**inputs, "completion_mask": inputs["completion_mask"] * teaches[:, None]}
         self._own = inputs["tool_mask"]
         try:
-            return super()._compute_loss(model, inputs)
+            return super()._compute_loss(model, inputs)  # type: ignore[no-untyped-call]
         finally:
             self._own = None
 
-    def _get_per_token_logps_and_entropies(  # type: ignore[override]
+    def _get_per_token_logps_and_entropies(
         self, model: Any, ids: torch.Tensor, present: torch.Tensor, kept: int, *more: Any, **named: Any
     ) -> Any:
         if self._packs:
