@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import sandloop
+from sandloop.runs.folder import RunFolder
 from sandloop.runs.reading import Earlier, read_events
 from tests.scripted import Say, bash, failure
 
@@ -149,6 +150,21 @@ async def test_a_cancelled_run_keeps_its_folder_and_goes_on_with_a_valid_history
         events.write('{"type": "from the future"}\n{"type": "rep')
     await sandloop.arun(continue_="first")
     assert [message["role"] for message in server.requests[1]["messages"]][2:] == ["assistant", "tool", "user"]
+
+
+async def test_an_interruption_while_the_files_are_saved_keeps_the_answer(scripted, monkeypatch):
+    collect = RunFolder.collect
+
+    async def interrupted_once(*arguments):
+        monkeypatch.undo()
+        asyncio.current_task().cancel()
+        return await collect(*arguments)
+
+    out = Path("out").absolute()
+    monkeypatch.setattr(RunFolder, "collect", interrupted_once)
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.create_task(sandloop.arun("Go.", out=out, **scripted("42").options))
+    assert json.loads((out / "result.json").read_text())["answer"] == "42"
 
 
 async def test_run_works_inside_a_running_loop(scripted):

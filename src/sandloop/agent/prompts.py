@@ -14,7 +14,7 @@ CALL_CUT_OFF = "This call was not run: your reply hit the length limit in the mi
 NO_ANSWER = "You have left no answer and no files. Reply with your answer, or make the files and submit again."
 INTERRUPTED = "The run was interrupted before this call had a result. It may have run in part, or not at all."
 NEW_SANDBOX = (
-    "(The computer has been restarted. The input and output folders are as you left them. "
+    "(The computer has been restarted. Your edits to the inputs, and the output folder, are kept. "
     "Other files, installed packages and the shell's state are gone.)"
 )
 

@@ -1,5 +1,6 @@
 """The `sandloop` command."""
 
+import io
 import os
 import sys
 import warnings
@@ -55,6 +56,8 @@ def _sandloop(
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"  # Not a line of source.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="sandloop")
     except SandloopError as error:

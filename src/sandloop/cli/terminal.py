@@ -107,7 +107,8 @@ class Terminal:
                 )
             case Intervention():
                 self._print(f"policy: {event.rule}", "bold magenta")
-                self._print(f"  stopped: {_clip(event.stopped, 6)}\n  instead: {_clip(event.instead, 6)}", "magenta")
+                for label, words in (("stopped", event.stopped), ("instead", event.instead)):
+                    self._print(f"  {label}: " + _clip(printable(words), 6).replace("\n", "\n" + " " * 11), "magenta")
             case Notice():
                 self._print(event.text, "dim" if event.kind == "info" else "yellow")
 

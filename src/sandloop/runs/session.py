@@ -56,6 +56,7 @@ class Session:
         self.folder = out or default_folder(task or "")
         self._model, self._files, self._earlier, self._on_event = model, files or {}, earlier, on_event
         self._interventions = 0
+        self._end: Finished | None = None  # So that an interruption while the files are saved keeps the answer.
         self._stack = AsyncExitStack()
 
         self._policy = check_policy(settings)
@@ -88,14 +89,16 @@ class Session:
     async def __aexit__(self, *exception: object) -> None:
         async with self._stack:
             if self.result is None:
-                await self._finish(self._stopped("done"))
+                await self._finish(self._stopped("interrupted" if exception[0] else "done"))
 
     async def turn(self, text: str | None) -> Result:
         """Work on `text` or, given None, go on from where the conversation stopped."""
-        self.result, note, self._note = None, self._note, ""
+        note, self._note = self._note, ""
+        self.result = self._end = None
         async with self._ending(), aclosing(self._agent.turn(self._worded(text), note)) as events:
             async for event in events:
                 if isinstance(event, Finished):
+                    self._end = event
                     await self._finish(event)
                 else:
                     self._emit(event)
@@ -156,7 +159,7 @@ class Session:
         except UsageError:
             raise
         except (asyncio.CancelledError, KeyboardInterrupt):
-            await self._finish(self._stopped("interrupted"))
+            await self._finish(self._end or self._stopped("interrupted"))
             raise
         except Exception as error:
             if self.result is None:
