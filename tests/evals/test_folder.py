@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shutil
 from pathlib import Path
@@ -5,8 +6,10 @@ from pathlib import Path
 import pytest
 
 from sandloop.core.errors import UsageError
+from sandloop.evals import runner
 from sandloop.evals.compare import compare
 from sandloop.evals.folder import open_journal, read_settings
+from sandloop.evals.plan import plan_from
 from sandloop.evals.summary import summarise
 from tests.evals.helpers import doubler, doubling, number_in, results_in, scores_in
 from tests.scripted import failure
@@ -53,6 +56,50 @@ def test_resuming_in_another_way_is_refused_with_what_differs(scripted, run, dat
     with pytest.raises(UsageError, match=message):
         run(server, modes="plain", **change)
     assert (len(server.requests), (out / "results.jsonl").read_bytes()) == (4, before)
+
+
+def test_runs_that_always_fail_do_not_keep_the_rest_from_being_made(scripted, run, monkeypatch):
+    monkeypatch.setattr(runner, "MOST_FAILURES_IN_A_ROW", 2)
+    server = scripted(lambda request: failure(400, "no") if number_in(request) < 2 else doubler(request))
+    assert run(server, modes="plain", jobs=1).unfinished == 2
+    summary = run(server, modes="plain", jobs=1)
+    assert (summary.unfinished, summary.modes["plain"].n, summary.modes["plain"].errors) == (0, 2, 2)
+
+
+def test_a_scorer_that_failed_can_be_mended_without_paying_for_the_runs_again(scripted, run, tmp_path, out):
+    server = scripted(doubler)
+
+    def scored_by(expression):
+        (tmp_path / "own.py").write_text(f"def score(answer, truth):\n    return {expression}\n")
+        run(server, modes="plain", limit=2, jobs=1, scorer=f"{tmp_path}/own.py:score")
+        return [line[3] for line in scores_in(out)]
+
+    assert scored_by("1 / int(truth)") == [None, 0.5]
+    assert (scored_by("0.25"), len(server.requests)) == ([0.25, 0.25], 2)
+    with pytest.raises(UsageError, match="the scorer's code"):
+        scored_by("1")
+
+
+def test_a_mistyped_judge_can_be_put_right(scripted, run):
+    model = scripted(doubler)
+    judge = scripted(lambda request: "CORRECT" if request["model"] == "judge" else failure(404, "no such model"))
+    for name, score in (("jugde", None), ("judge", 1)):
+        summary = run(model, modes="plain", judge=f"openai:{name}", judge_base_url=judge.url)
+        assert (summary.modes["plain"].score, len(model.requests)) == (score, 4)
+
+
+def test_scores_from_another_function_of_the_same_name_are_not_passed_off_as_its_own(scripted, run):
+    run(scripted(doubler), modes="plain", scorer=lambda answer, truth: 0)
+    with pytest.raises(UsageError, match="the scorer's code"):
+        run(scripted(doubler), modes="plain", scorer=lambda answer, truth: 1)
+
+
+def test_a_kill_after_resuming_leaves_no_outdated_summary(scripted, run, data, out):
+    server, left = scripted(doubler), []
+    run(server, modes="plain", limit=1)
+    plan = plan_from(data, modes="plain", network="off", **server.options)
+    asyncio.run(runner.run_evaluation(plan, out, watch=lambda *_: left.append((out / "summary.json").exists())))
+    assert (left, (out / "summary.json").exists()) == ([False] * 4, True)
 
 
 def test_another_mode_and_more_repeats_can_be_added(scripted, run):

@@ -28,6 +28,8 @@ Key = tuple[str, str, int]  # A row's id, the mode and the repeat.
 # The settings that may change between sittings: they choose which runs are made, or where, and not how they go.
 # Files are known by their digests, so they may move.
 _MAY_CHANGE = {"data", "modes", "repeats", "limit", "base_url", "judge_base_url", "fingerprint", "inputs", "policy"}
+# After a scorer or a judge has failed, these may be mended. The runs are kept, and all are scored anew.
+_SCORING = {"scorer_digest", "judge"}
 _DIGESTS = {
     "data_digest": "the data",
     "prompt_digest": "the prompt",
@@ -66,6 +68,10 @@ class Line:
     @property
     def problem(self) -> str:
         return self.cluster or str(self.id)
+
+    @property
+    def scoring_failed(self) -> bool:
+        return self.score is None and self.stop_reason not in ("error", "interrupted")
 
 
 _LINE = TypeAdapter(Line)
@@ -114,6 +120,7 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.before: dict[str, Any] = {}  # The settings of the last sitting, if there was one.
+        self.rescoring = False
 
     def check(self, settings: Mapping[str, Any]) -> None:
         """Refuse a folder that holds other things, or runs made in another way."""
@@ -125,21 +132,27 @@ class Journal:
         (self.path / RESULTS).touch()
         self.before = read_settings(self.path)
         now = json.loads(json.dumps(settings))
-        changes = [
-            _DIGESTS.get(name)
+        changes = {
+            name: _DIGESTS.get(name)
             or f"--{name.replace('_', '-')} (was {_shown(self.before.get(name))}, is {_shown(value)})"
             for name, value in now.items()
             if name not in _MAY_CHANGE and self.before.get(name) != value
-        ]
-        if changes:
+        }
+        if changes and changes.keys() <= _SCORING:
+            self.rescoring = any(line.scoring_failed for line in read_lines(self.path))
+        if changes and not self.rescoring:
             raise UsageError(
-                f"cannot resume in {self.path}, since this has changed: {'; '.join(changes)}. "
+                f"cannot resume in {self.path}, since this has changed: {'; '.join(changes.values())}. "
                 "Go back to what it was, or give -o a new folder"
             )
 
     def begin(self, settings: Mapping[str, Any], planned: Callable[[Key], bool]) -> Iterator[Line]:
         """Record the settings, and yield the lines that stand. Failed ones that are planned again are dropped."""
         (self.path / RESULTS).touch()
+        for outdated in (SUMMARY, REPORT):  # After a kill they would pass for the result.
+            (self.path / outdated).unlink(missing_ok=True)
+        if self.rescoring:
+            (self.path / RESULTS).write_bytes(b"")
         self.record(settings)
         seen: set[Key] = set()
         with replacing(self.path / RESULTS) as draft, draft.open("wb") as kept:

@@ -75,6 +75,8 @@ async def run_evaluation(
             executor = await stack.enter_async_context(open_station(plan.runs, plan.jobs or JOBS, on_event))
         settings["fingerprint"] = executor.fingerprint or journal.before.get("fingerprint")
         _warn_of_changes(journal.before, settings, on_event)
+        if journal.rescoring:
+            on_event(Notice("The scoring has changed since it failed, so the saved runs are scored anew"))
         return await _Sitting(plan, journal, settings, executor, grader, watch).finish(on_event)
 
 
@@ -141,9 +143,11 @@ class _Sitting:
 
     async def _work(self, todo: Iterator[tuple[Row, Mode, int]]) -> None:
         for row, mode, repeat in todo:
+            # Runs that always fail come first on resuming. Were they counted, those after them would never be made.
+            is_new = not (self._journal.path / run_name((str(row.id), mode, repeat))).exists()
             line = await self._line(row, mode, repeat)
             self._journal.add(line)
-            self._failures_in_a_row = self._failures_in_a_row + 1 if line.score is None else 0
+            self._failures_in_a_row = self._failures_in_a_row + is_new if line.score is None else 0
             self._progress.tallies[mode].add(line)
             self._progress.done += 1
             self._watch(self._progress, line)

@@ -43,7 +43,7 @@ class Pool:
         self._idle: list[_Process] = []
         self._room = threading.Semaphore(min(4, os.cpu_count() or 1))
 
-    def call(self, *arguments: Any, **named: Any) -> Any:
+    def call(self, /, *arguments: Any, **named: Any) -> Any:
         """What the function returns. Raises `ScoringError` if it raises, dies or runs out of time."""
         with self._room:
             try:

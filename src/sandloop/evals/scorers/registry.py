@@ -1,6 +1,7 @@
 """Scorers by name, and the one that a data set's ground truths call for."""
 
 import hashlib
+import inspect
 import re
 import statistics
 from collections import Counter
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sandloop.core.errors import UsageError
-from sandloop.evals.rows import Row, as_text
+from sandloop.evals.rows import Row, as_text, digest
 from sandloop.evals.scorers import choice, maths, paper, text
 from sandloop.evals.scorers.extract import final_answer, visible
 from sandloop.evals.scorers.ifbench.check import ifbench, read_instructions
@@ -115,13 +116,20 @@ def load_scorer(scorer: str | Callable[..., float]) -> Scorer:
     """The scorer for a name, for `FILE.py:FUNCTION`, or for a function of the answer and the ground truth."""
     if callable(scorer):
         name = getattr(scorer, "__name__", type(scorer).__name__)
-        return _own(name, lambda *pair, **named: _guarded(name, scorer, *pair, **named))
+        return _own(name, lambda *pair, **named: _guarded(name, scorer, *pair, **named), version=_version(scorer))
     if found := SCORERS.get(scorer.strip().lower().replace("_", "-")):
         return found
     file, _, function = scorer.rpartition(":")
     if not file.endswith(".py") or not function:
         raise UsageError(f"there is no scorer {scorer!r}; use one of {', '.join(SCORERS)}, or FILE.py:FUNCTION")
     return file_scorer(Path(file).expanduser(), function)
+
+
+def _version(function: Callable[..., Any]) -> str:
+    try:
+        return digest(inspect.getsource(function))
+    except (OSError, TypeError):  # Not every callable has a source.
+        return ""
 
 
 def file_scorer(file: Path, function: str) -> Scorer:
