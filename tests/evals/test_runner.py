@@ -78,6 +78,13 @@ def test_a_data_set_inside_an_input_folder_is_refused(scripted, run, tmp_path):
         run(scripted(), inputs=[tmp_path])
 
 
+def test_a_task_folders_data_inside_an_input_folder_is_refused(scripted, run, tmp_path):
+    (tmp_path / "task").mkdir()
+    (tmp_path / "task/config.yaml").write_text("data_files: data.jsonl")
+    with pytest.raises(UsageError, match=r"data\.jsonl would show the ground truths"):
+        run(scripted(), tmp_path / "task", inputs=[tmp_path])
+
+
 def test_repeats_get_seeds_of_their_own(scripted, run, tmp_path):
     server = scripted(doubler)
     data = write_rows(tmp_path / "twice.jsonl", [{"question": "Double 2.", "answer": 4}] * 2)

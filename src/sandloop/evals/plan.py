@@ -116,7 +116,7 @@ def plan_from(
     for settings in plan.runs.values():
         check_settings(replace(settings.sandbox, folders=settings.chosen_prompt.folders))
         check_policy(settings)
-    _check_kept_apart(Path(data).expanduser(), given.sandbox)
+    _check_kept_apart(suite.task_folder.data_files() if suite.task_folder else [Path(data).expanduser()], given.sandbox)
     if "plain" in wanted:
         _check_fit_for_a_prompt(plan)
         if given.prompt and not plan.runs["plain"].prompt:
@@ -132,9 +132,10 @@ def _modes(given: str | Iterable[str] | None) -> tuple[Mode, ...]:
     return tuple(cast(Mode, mode) for mode in get_args(Mode) if mode in names)
 
 
-def _check_kept_apart(data: Path, sandbox: SandboxSettings) -> None:
+def _check_kept_apart(data: Iterable[Path], sandbox: SandboxSettings) -> None:
+    secret = {file.resolve() for file in data}
     for name, path in input_files(sandbox):
-        if path.resolve() == data.resolve():
+        if path.resolve() in secret:
             raise UsageError(f"the input {name} would show the ground truths to the model; leave it out with --exclude")
 
 

@@ -32,6 +32,7 @@ class TaskFolder:
             self.config: dict[str, Any] = dict(yaml.safe_load(self._config_file.read_bytes()))
         except (OSError, yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
             raise UsageError(f"cannot read {self._config_file} as keys with values: {error}") from None
+        self._split = str(self.config.get("split") or "test")
 
     @property
     def version(self) -> str:
@@ -44,19 +45,22 @@ class TaskFolder:
         return prompt_from({key: self.config.get(key) or keys[key] for key in keys}, str(self._config_file))
 
     def records(self) -> Iterator[Record]:
-        given, split = self.config.get("data_files"), str(self.config.get("split") or "test")
-        if not given:
-            if not self.config.get("dataset"):
-                raise UsageError(f"{self._config_file} names no data; add `data_files`, or `dataset` for the Hub")
-            yield from hub_records(str(self.config["dataset"]), self.config.get("config"), split)
-            return
-        given = given.get(split, next(iter(given.values()))) if isinstance(given, dict) else given
+        if self.config.get("data_files"):
+            for file in self.data_files():
+                yield from read_records(file, COLUMNS)
+        elif self.config.get("dataset"):
+            yield from hub_records(str(self.config["dataset"]), self.config.get("config"), self._split)
+        else:
+            raise UsageError(f"{self._config_file} names no data; add `data_files`, or `dataset` for the Hub")
+
+    def data_files(self) -> Iterator[Path]:
+        given = self.config.get("data_files") or []
+        given = given.get(self._split, next(iter(given.values()))) if isinstance(given, dict) else given
         for name in map(str, given if isinstance(given, list) else [given]):
             # From the parent, as in the reference; from the folder itself, once it has been renamed or moved.
             places = [(self._path.parent, name), (self._path, name), (self._path, Path(name).name)]
             matches = ([base / match for match in sorted(glob.glob(each, root_dir=base))] for base, each in places)
-            for file in next(filter(None, matches), [self._path.parent / name]):
-                yield from read_records(file, COLUMNS)
+            yield from next(filter(None, matches), [self._path.parent / name])
 
     def scorer(self, sample: Row) -> Scorer | None:
         """The folder's reward, or the judge if it is only a placeholder for one. None if there is no reward."""
