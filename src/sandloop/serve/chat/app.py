@@ -1,15 +1,17 @@
 """The routes of `sandloop serve`, and who may use them."""
 
 import asyncio
+import json
 import os
 import secrets
+import tempfile
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request
-from fastapi.responses import FileResponse, JSONResponse, Response, StreamingResponse
+from fastapi.responses import FileResponse, Response, StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -51,12 +53,17 @@ class Desk:
         if request.stream:
             return StreamingResponse(_events(job, request), media_type="text/event-stream")
         await asyncio.wait([job])
-        return JSONResponse(_outcome(job))
+        return _json(_outcome(job))
 
     async def close(self) -> None:
         for job in self._jobs:
             _stop(job)
         await asyncio.gather(*self._jobs, return_exceptions=True)
+
+
+def _json(body: dict[str, Any], status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    """In ASCII, since a model's text and file names may hold what UTF-8 cannot carry."""
+    return Response(json.dumps(body), status, headers, "application/json")
 
 
 async def _body(http: Request) -> bytes:
@@ -129,20 +136,28 @@ def _app(service: Service, desk: Desk, key: str | None) -> FastAPI:
     async def content(file_id: str) -> FileResponse:
         path = service.file(file_id)
         headers = {"x-content-type-options": "nosniff"}
-        return FileResponse(path, filename=path.name, media_type="application/octet-stream", headers=headers)
+        name = path.name.encode(errors="replace").decode()
+        return FileResponse(path, filename=name, media_type="application/octet-stream", headers=headers)
 
     @app.exception_handler(RefusalError)
-    async def refuse(http: Request, refusal: RefusalError) -> JSONResponse:
+    async def refuse(http: Request, refusal: RefusalError) -> Response:
         # A failed run has had its retries, and the client's own would pay for all of it again.
         headers = {"retry-after": "1"} if refusal.status == 429 else {"x-should-retry": "false"}
-        return JSONResponse(refusal.body, refusal.status, headers)
+        return _json(refusal.body, refusal.status, headers)
 
     @app.exception_handler(HTTPException)
-    async def no_route(http: Request, error: HTTPException) -> JSONResponse:
+    async def no_route(http: Request, error: HTTPException) -> Response:
         routes = "POST /v1/chat/completions, GET /v1/models and GET /v1/files/ID/content"
         return await refuse(http, RefusalError(error.status_code, f"this server has only {routes}"))
 
     return app
+
+
+def _check_writable(out: Path) -> None:
+    try:
+        tempfile.TemporaryFile(dir=next(filter(Path.exists, (out, *out.parents)))).close()
+    except OSError as error:
+        raise UsageError(f"cannot write in {out}: {error.strerror}; give --out another folder") from None
 
 
 async def serve_chat(settings: RunSettings, address: tuple[str, int], out: Path, most: int, on_event: Listener) -> None:
@@ -152,6 +167,7 @@ async def serve_chat(settings: RunSettings, address: tuple[str, int], out: Path,
         raise UsageError(f"anyone who reaches {address[0]} could run commands; set SANDLOOP_API_KEY to a long secret")
     check_model(settings.model)
     check_policy(settings)
+    _check_writable(out)
     with listen(*address) as listener:
         async with open_sandbox(replace(settings.sandbox, folders=settings.chosen_prompt.folders), on_event):
             pass

@@ -24,19 +24,23 @@ class _AsAsked:
 
     model: Model
     asked: ChatRequest
+    longest: int | None  # The server's --max-reply-tokens, which a client may only lower.
 
     @property
     def abilities(self) -> Abilities:
         return self.model.abilities
 
     def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        if request.until:  # A judge's, over which the client that it watches has no say.
+            return self.model.stream(request)
         asked = self.asked
+        limits = request.max_tokens, asked.max_completion_tokens or asked.max_tokens, self.longest
         return self.model.stream(
             replace(
                 request,
                 temperature=asked.temperature if request.temperature is None else request.temperature,
                 seed=asked.seed if request.seed is None else request.seed,
-                max_tokens=request.max_tokens or asked.max_completion_tokens or asked.max_tokens,
+                max_tokens=min(filter(None, limits), default=None),
             )
         )
 
@@ -75,7 +79,7 @@ class Service:
                 unpacked.task,
                 replace(self._settings, prompt=prompt),
                 self._out / default_folder(secrets.token_hex(4)).name,
-                model=_AsAsked(self._model, request),
+                model=_AsAsked(self._model, request, self._settings.model.max_reply_tokens),
                 files=unpacked.files,
                 history=unpacked.history,
             )
