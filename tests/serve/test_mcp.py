@@ -48,3 +48,11 @@ def test_rules_that_need_the_models_words_are_refused(command, tmp_path):
     (tmp_path / "policy.yaml").write_text("ban: [skip it]\n")
     done = command("mcp", "--policy", "policy.yaml")
     assert (done.returncode, done.stdout, "only `protect`" in done.stderr) == (2, "", True)
+
+
+async def test_a_client_can_start_the_server_again_with_the_same_out(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/events.jsonl").write_text("earlier")
+    async with connect(tmp_path, "-o", "out", "--network", "off") as client:
+        await client.call_tool("execute_bash", {"command": "echo b > output/b.txt"})
+    assert [(tmp_path / name).read_text() for name in ("out/events.jsonl", "out-2/files/b.txt")] == ["earlier", "b\n"]

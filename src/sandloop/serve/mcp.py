@@ -4,6 +4,7 @@ import asyncio
 import json
 from contextlib import aclosing, closing
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 
 from mcp import types
@@ -19,7 +20,7 @@ from sandloop.core.sandbox import Workspace
 from sandloop.core.settings import SandboxSettings
 from sandloop.core.toolbox import SUBMIT
 from sandloop.runs import Result, RunSettings
-from sandloop.runs.folder import FILES, FORMAT, RunFolder, default_folder
+from sandloop.runs.folder import EVENTS, FILES, FORMAT, RunFolder, default_folder
 from sandloop.runs.governing import check_policy, protected
 from sandloop.sandbox import check_settings, open_sandbox
 
@@ -96,7 +97,7 @@ async def serve_mcp(settings: RunSettings, out: Path | None, on_event: Listener)
         )
     sandbox = protected(policy, settings.sandbox)
     check_settings(sandbox)
-    with closing(RunFolder(out or default_folder("mcp"))) as folder:
+    with closing(RunFolder(_unused(out) if out else default_folder("mcp"))) as folder:
         folders = sandbox.folders
         instructions = (
             f"A disposable Linux computer. The user's files are in {folders.input_dir}, as copies. "
@@ -119,6 +120,14 @@ async def serve_mcp(settings: RunSettings, out: Path | None, on_event: Listener)
             raise
         finally:
             talking.cancel()
+
+
+def _unused(out: Path) -> Path:
+    """Clients start their servers again and again with the same options, so later runs go in OUT-2, OUT-3 and so on."""
+    if not (out / EVENTS).exists():
+        return out
+    later = (Path(f"{out.resolve()}-{number}") for number in count(2))
+    return next(path for path in later if not path.exists())
 
 
 async def _talk(bench: _Bench, instructions: str) -> None:
