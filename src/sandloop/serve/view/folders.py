@@ -36,7 +36,8 @@ def kind_of(folder: Path) -> Kind | None:
     with suppress(OSError):
         if (folder / TRAINING).is_file():
             return "training"
-        if (folder / evaluation.RESULTS).is_file():
+        marks = (folder / name for name in (evaluation.SETTINGS, evaluation.SUMMARY))
+        if (folder / evaluation.RESULTS).is_file() and any(map(Path.is_file, marks)):  # Others use that name too.
             return "evaluation"
         if (folder / EVENTS).is_file():
             return "run"

@@ -78,9 +78,9 @@ def render(place: Place) -> str:
             content = {"settings": settings, "curves": curves(metrics), "rollouts": (folder / "runs").is_dir()}
         else:
             content = {"found": sorted(folders.find(folder), reverse=True)}
-    except (OSError, ValueError, LookupError, TypeError) as error:
+        return _templates().get_template(f"{kind or 'list'}.html").render(place=place, **content)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, jinja2.UndefinedError) as error:
         raise UsageError(f"{folder} cannot be read ({error}); restore it from a copy") from error
-    return _templates().get_template(f"{kind or 'list'}.html").render(place=place, **content)
 
 
 def render_problem(place: Place, problem: str) -> str:

@@ -1,0 +1,31 @@
+"""The viewer's pages for folders that are not as sandloop leaves them."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from sandloop.core.errors import UsageError
+from sandloop.serve.view.pages import Place, render
+
+TESTS = Path(__file__).parents[1]
+
+
+def test_someone_elses_results_file_does_not_hide_the_runs_beside_it(tmp_path):
+    shutil.copytree(TESTS / "runs/format-1", tmp_path / "runs/one")
+    (tmp_path / "results.jsonl").write_text("{}\n")
+    assert 'href="/at/runs/one"' in render(Place(tmp_path, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("sample", "name", "text"),
+    [
+        ("train/sample-v1", "metrics.jsonl", "[1]\n"),
+        ("evals/sample-v1", "settings.json", '{"format": 1, "settings": {}}'),
+    ],
+)
+def test_a_damaged_folder_gets_a_message(tmp_path, sample, name, text):
+    folder = shutil.copytree(TESTS / sample, tmp_path / "damaged")
+    (folder / name).write_text(text)
+    with pytest.raises(UsageError, match="cannot be read"):
+        render(Place(folder, tmp_path))
