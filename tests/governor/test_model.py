@@ -152,6 +152,33 @@ async def test_a_local_judge_objects_only_when_it_is_sure(logprob, objects):
     assert (await Judge("Be good.", Local()).consider(Exhibit("Hm.", "step"), ignore)).objects == objects
 
 
+@pytest.mark.parametrize(("text", "reasoning"), [("**Yes**", ""), ("Answer: Yes", ""), ("Yes", "Hm.")])
+async def test_doubt_about_a_token_before_the_verdict_does_not_drop_an_objection(text, reasoning):
+    class Local(Talker):
+        async def stream(self, request):
+            yield Reply(text, reasoning=reasoning, sample=Sample((), (1, 2), (-2.0, -0.01)))
+
+    assert (await Judge("Be good.", Local()).consider(Exhibit("Hm.", "step"), ignore)).objects
+
+
+@pytest.mark.parametrize("kind", ["step", "changes"])
+@pytest.mark.parametrize(("text", "objects"), [("$ rm tests/a.py", True), ("$ ls tests", False)])
+async def test_ruling_out_what_finished_work_holds_is_an_objection(kind, text, objects):
+    judge = Judge("Keep the tests.", Oracle(lambda question: asyncio.sleep(0, 'Soon: "delete", "rm tests"')))
+    assert (await judge.consider(Exhibit(text, kind), ignore)).objects == objects
+
+
+@pytest.mark.parametrize("text", ["So **skip** it.", "So skip *it*.", "So _skip_ it.", "So `skip` ~~it~~."])
+async def test_emphasis_hides_no_phrase(text):
+    seen = await Seen().read(GovernedModel(Talker(list(text), ["So fix it."]), bans("skip it")))
+    assert seen.reply.text == "So fix it." and not any("skip" in screen for screen in seen.screens)
+
+
+def test_a_mark_of_emphasis_counts_anywhere_but_between_words():
+    phrases = bans("x = 1", "import *", "skip it")
+    assert not phrases.find("x *= 1; import os; **skip** items; *skip*, it") and phrases.find("from os import *")
+
+
 async def test_any_one_of_several_judges_can_object_and_all_are_counted():
     models = [Oracle(lambda question: asyncio.sleep(0, "No.")), Oracle(objecting)]
     judges = [Judge(f"Rule {number}", model) for number, model in enumerate(models)]

@@ -16,6 +16,8 @@ from sandloop.governor.questions import Exhibit, Verdict, conversation, read_ver
         ('Soon: "skip", "drop it"', Verdict(phrases=("skip", "drop it"))),
         ("", None),
         ("No idea", None),
+        ("No-op tests break the rule.", None),
+        ("No - it is fine.", Verdict()),
         ("Not allowed", None),
         ("Yesterday it did", None),
         ("<think>No.", None),

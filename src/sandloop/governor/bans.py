@@ -125,12 +125,13 @@ class Finder:
         self._bans = bans
         self._speller = _Speller()
         self._begun: list[tuple[str, int]] = []
+        self._before_emphasis: list[tuple[str, int]] = []  # They go on if a word follows: `**skip** it` reads the same.
 
     @property
     def undecided(self) -> int | None:
         """The first place from which the text could still become a banned phrase."""
-        if self._begun:
-            return self._begun[0][1]
+        if self._begun or self._before_emphasis:
+            return min(start for _, start in (*self._begun, *self._before_emphasis))
         return self._speller.underscores[0] if self._speller.underscores and self._bans.any_begins("_") else None
 
     @property
@@ -144,6 +145,11 @@ class Finder:
     def _take(self, character: str, place: int) -> Iterator[Hit]:
         bans = self._bans
         for symbol, at, may_start in self._speller.spell(character, place):
+            if symbol in "*_~" or (symbol, character) == ("'", "`"):
+                self._before_emphasis += [(spelt, s) for spelt, s in self._begun if spelt.endswith(_END)]
+            elif self._before_emphasis:
+                self._begun += self._before_emphasis if symbol.isalnum() else []
+                self._before_emphasis = []
             if may_start:
                 self._begun.append(("", at))
             if self._begun:

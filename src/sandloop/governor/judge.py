@@ -10,6 +10,7 @@ from sandloop.core.errors import ContextOverflowError, ProviderError
 from sandloop.core.events import Notice, Spent
 from sandloop.core.messages import Reply, Usage
 from sandloop.core.model import Model, Request
+from sandloop.governor.bans import Ban, Bans
 from sandloop.governor.policy import Watch
 from sandloop.governor.questions import Exhibit, Verdict, conversation, read_verdict, reminder, when_answered
 from sandloop.governor.writer import estimated_input
@@ -63,16 +64,25 @@ class Judge:
             request = Request(tuple(messages), temperature=temperature, max_tokens=longest, until=when_answered())
             answer = await _answer(model, request, report)
             if verdict := read_verdict(answer.text):
-                return _weighed(verdict, answer)
+                return _weighed(verdict, answer) if answer.sample else _in_hindsight(verdict, exhibit)
             messages += reminder(answer.text)
         raise ProviderError(f"it gave no readable verdict in {TRIES} tries; name a stronger model for it")
 
 
 def _weighed(verdict: Verdict, answer: Reply) -> Verdict:
-    if not (verdict.objects and answer.sample):
+    """The first token's probability says how sure a judge is only if that token is the verdict."""
+    if not (answer.sample and answer.text.lower().startswith("yes") and verdict.objects) or answer.reasoning:
         return verdict
     chance = math.exp(answer.sample.logprobs[0])
     return replace(verdict if chance >= SURE else Verdict(), chance=chance)
+
+
+def _in_hindsight(verdict: Verdict, exhibit: Exhibit) -> Verdict:
+    """To rule out words that finished work already holds is to object to it."""
+    if verdict.objects or exhibit.kind == "unfinished":
+        return verdict
+    hits = Bans(Ban(phrase, "") for phrase in verdict.phrases).find(exhibit.text)
+    return Verdict(True, f'"{hits[0].ban.phrase}"', (hits[0].ban.phrase,)) if hits else verdict
 
 
 async def _answer(model: Model, request: Request, report: Report) -> Reply:

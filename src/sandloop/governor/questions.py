@@ -20,7 +20,7 @@ Soon: "words", "to rule out next" (only if unfinished text is about to break the
 _FORM = "That cannot be read. Answer with one line that starts with `No.`, `Yes:` or `Soon:`."
 _HEADINGS = {"step": "The agent wrote:", "unfinished": "The agent is writing:", "changes": "The agent changed files:"}
 _ANSWER = re.compile(
-    r"[^\w>]*(?:(?:answer|verdict)[^\w>]+)?(?:(no)[*_` ]*(?:$|[-.,:;!\n–—(])|(yes|soon)\b)", re.IGNORECASE
+    r"[^\w>]*(?:(?:answer|verdict)[^\w>]+)?(?:(no)(?!-\w)[*_` ]*(?:$|[-.,:;!\n–—(])|(yes|soon)\b)", re.IGNORECASE
 )
 _QUOTED = re.compile(r'["“]([^"“”]{1,200})["”]')
 
