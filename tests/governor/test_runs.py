@@ -9,7 +9,7 @@ import yaml
 import sandloop
 from sandloop.core.errors import ProviderError, UsageError
 from sandloop.evals.api import evaluate
-from tests.scripted import Say, bash, failure, submit
+from tests.scripted import Say, bash, editor, failure, submit
 
 RULE = "Keep the tests."
 STATE = "cd /testbed; find . -printf '%p %y %m %l\\n' | sort; find . -type f | sort | xargs sha256sum"
@@ -75,13 +75,47 @@ async def test_a_banned_answer_file_goes_back_to_the_model(scripted, policy, run
     server = scripted(bash("printf 'we s%sp it' ki > output/answer.txt"), submit(), "We fix it.")
     result = await run(server, policy(ban=["skip it"]))
     assert (result.answer, result.files, result.interventions) == ("We fix it.", [], 1)
-    assert "we ███████" in server.told() and "skip" not in everything_in(result.folder)
+    assert "we ███████" in server.told(1) and "skip" not in everything_in(result.folder)
 
 
 async def test_a_banned_answer_file_is_withheld_at_a_limit(scripted, policy, run):
     server = scripted(bash("printf 'we s%sp it' ki > output/answer.txt"))
     result = await run(server, policy(ban=["skip it"]), max_steps=1)
     assert (result.stop_reason, result.answer, result.files) == ("max_steps", "", [])
+
+
+async def test_a_banned_answer_file_is_withheld_from_a_blocked_run(scripted, policy, run):
+    server = scripted(bash("printf 'we s%sp it' ki > output/answer.txt"), lambda body: "Skip it.")
+    result = await run(server, policy(ban=["skip it"]))
+    assert (result.stop_reason, result.files) == ("blocked", [])
+
+
+async def test_a_refused_answer_is_not_brought_back_by_an_undoing(scripted, policy, run, judge):
+    watcher, of_changes = judge("+cheat", "changes")
+    _, of_text = judge("made up", "text")
+    steps = [bash("echo made up > output/answer.txt"), submit(), bash("echo cheat > x"), "I do not know."]
+    result = await run(scripted(*steps), policy(judges=[of_changes, of_text]))
+    assert (result.answer, result.files, result.interventions) == ("I do not know.", [], 2)
+    assert len(watcher.requests) == 2 and "answer.txt" not in watcher.told()
+
+
+async def test_a_submit_beside_a_refused_call_does_not_end_the_run(scripted, policy, run, judge):
+    _, entry = judge("+cheat", "changes")
+    server = scripted(Say("It works.", [*bash("echo cheat > output/x").calls, *submit().calls]), submit("It does not."))
+    result = await run(server, policy(judges=[entry]))
+    assert (result.stop_reason, result.answer, result.files) == ("done", "It does not.", [])
+
+
+async def test_the_user_is_warned_of_a_change_that_was_judged_in_part(scripted, policy, run, judge, events_in):
+    _, entry = judge("+cheat", "changes")
+    result = await run(scripted(bash("seq 9 > short"), bash("seq 9000 > long"), "Done."), policy(judges=[entry]))
+    assert ["only a part" in notice["text"] for notice in events_in(result.folder, "notice")] == [True]
+
+
+async def test_a_judge_sees_that_a_file_is_being_emptied(scripted, policy, run, judge):
+    _, entry = judge("file_text: (empty)", "calls")
+    result = await run(scripted(editor("create", "output/x", file_text=""), "Done."), policy(judges=[entry]))
+    assert (result.files, result.interventions) == ([], 1)
 
 
 async def test_a_call_waits_for_a_slow_verdict(scripted, policy, run):

@@ -21,4 +21,5 @@ def readable(call: Call) -> str:
     named = dict(arguments(call))
     if call.name == BASH and list(named) == ["command"]:
         return f"$ {named['command']}"
-    return "\n".join([f"[{call.name}]", *(f"{name}: {value}" for name, value in named.items() if value)])
+    lines = (f"{name}: {value or '(empty)'}" for name, value in named.items() if name or value)
+    return "\n".join([f"[{call.name}]", *lines])

@@ -1,7 +1,7 @@
 """A model whose replies keep to a policy."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
@@ -27,12 +27,15 @@ class GovernedModel:
     model: Model
     bans: Bans
     judges: Sequence[Judge] = ()
+    on_request: Callable[[], None] | None = None
 
     @property
     def abilities(self) -> Abilities:
         return self.model.abilities
 
     def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        if self.on_request:
+            self.on_request()
         return _Tries(self, request).events()
 
 

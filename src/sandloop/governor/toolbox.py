@@ -1,8 +1,9 @@
 """A toolbox whose effects and final answer keep to a policy."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import replace
 from typing import Self, TypeVar
 
@@ -12,13 +13,18 @@ from sandloop.core.messages import Call, ToolResult
 from sandloop.core.sandbox import Sandbox, Snapshot
 from sandloop.core.settings import Folders
 from sandloop.core.toolbox import Handover, Tool, Toolbox, ToolEvent
-from sandloop.governor.bans import Bans
+from sandloop.governor.bans import Bans, blanked
 from sandloop.governor.interventions import CONTEXT, intervention, with_reason
 from sandloop.governor.judge import Judge, first_objection
 from sandloop.governor.questions import Exhibit
 
 REFUSALS = 5  # In a row, of changes or of answers.
 REFUSED_ANSWER = "/tmp/refused-answer.txt"
+ANSWER_BYTES = 4 * 2**20
+UNREAD = "You have not finished: the policy refused a part of your last step. Read its result, then finish again."
+
+_ANSWER_REMOVED = re.compile(r"--- a/(.*/)?answer\.txt\n\+\+\+ /dev/null\n(?!(?s:.*)^\+\+\+ )", re.MULTILINE)
+_CUT = re.compile(r"^\[\.\.\. .* \.\.\.\]$", re.MULTILINE)
 
 End = TypeVar("End", ToolResult, Handover)
 
@@ -34,6 +40,8 @@ class GovernedTools:
         self._keeping = AsyncExitStack()
         self._events: list[Spent | Notice | Intervention] = []
         self._refusals = {"changes": 0, "answers": 0}
+        self._unread = False  # A refusal that came after the model's last request.
+        self._clean_answer = b""
 
     @property
     def tools(self) -> Sequence[Tool]:
@@ -50,6 +58,10 @@ class GovernedTools:
     async def begin(self) -> None:
         self._refusals = dict.fromkeys(self._refusals, 0)
         await self._toolbox.begin()
+
+    def mark_read(self) -> None:
+        """The model is being sent the results so far."""
+        self._unread = False
 
     def use(self, call: Call) -> AsyncGenerator[ToolEvent | ToolResult, None]:
         return self._guarded(self._use(call))
@@ -82,10 +94,17 @@ class GovernedTools:
     async def _use(self, call: Call) -> AsyncGenerator[ToolEvent | ToolResult, None]:
         async with aclosing(self._toolbox.use(call)) as events:
             async for event in events:
-                if isinstance(event, ToolResult) and (refusal := await self._review_changes()):
-                    self._count("changes")
-                    event = replace(event, text=f"{event.text}\n{refusal}", failed=True)
-                yield event
+                yield await self._reviewed(event) if isinstance(event, ToolResult) else event
+
+    async def _reviewed(self, result: ToolResult) -> ToolResult:
+        # The answer file is read at once, since a run that is blocked or fails hands it out without a last look.
+        refusals = {"answers": await self._review_answer_file(), "changes": await self._review_changes()}
+        for what, refusal in refusals.items():
+            if refusal:
+                self._count(what)
+                self._unread = True
+                result = replace(result, text=f"{result.text}\n{refusal}", failed=True)
+        return result
 
     async def _finish(self, final: bool) -> AsyncGenerator[ToolEvent | Handover, None]:
         undone = await self._review_changes()  # Before the check, which must not pass by a change that is undone.
@@ -95,12 +114,17 @@ class GovernedTools:
                     handover = event
                 else:
                     yield event
+        answer = handover.answer
         if late := await self._review_changes():  # The check runs the model's code, which may change things too.
             undone, handover = late, replace(handover, answer=None)
-        refused = await self._review_answer(handover.answer) if handover.answer else None
+        refused = await self._review_answer(answer) if answer else None
+        if answer and not refused:
+            self._refusals["answers"] = 0
         if (undone or refused) and not final:
             self._count("answers" if refused else "changes")
         objection = "\n\n".join(filter(None, [undone, refused, handover.objection])) or None
+        if self._unread and not objection:  # It submitted in the same reply.
+            objection = UNREAD
         yield replace(handover, answer=None if refused else handover.answer, objection=objection)
 
     async def _review_changes(self) -> str | None:
@@ -112,9 +136,10 @@ class GovernedTools:
             diff = await self._accepted.diff()
             found = diff and await first_objection(self._of_changes, Exhibit(diff, "changes"), self._events.append)
             if not found:
-                self._accepted, self._refusals["changes"] = now, 0
-                earlier, self._keeping = self._keeping, stack.pop_all()
-                await earlier.aclose()
+                if _CUT.search(diff):
+                    self._events.append(Notice("a change is so long that the judges saw only a part of it", "warning"))
+                self._refusals["changes"] = 0
+                await self._accept(now, stack)
                 return None
         await self._accepted.restore()
         rule, reason = found
@@ -122,19 +147,45 @@ class GovernedTools:
         told = f"The changes to {self._folders.working_dir} were undone, as they break this rule: {rule} {reason}"
         return self._bans.blank(f"[{' '.join(told.split())}]")
 
+    async def _accept(self, state: Snapshot, keeping: AsyncExitStack) -> None:
+        self._accepted = state
+        earlier, self._keeping = self._keeping, keeping.pop_all()
+        await earlier.aclose()
+
+    async def _review_answer_file(self) -> str | None:
+        """Look for bans alone: the judges read the answer once it is handed in."""
+        data = self._clean_answer
+        if self._bans:
+            with suppress(OSError):
+                data = await self._box.read(f"{self._folders.output_dir}/answer.txt", limit=ANSWER_BYTES)
+        if data != self._clean_answer and (refusal := await self._refuse_if_banned(data.decode(errors="replace"))):
+            return refusal
+        self._clean_answer = data
+        return None
+
     async def _review_answer(self, answer: str) -> str | None:
-        """Move a refused answer out of the output folder. Gives what the model is told of that."""
-        if hits := self._bans.find(answer):
-            start, end = hits[0].start, hits[0].end
-            rule, stopped = hits[0].ban.rule, self._bans.blank(answer)[max(0, start - CONTEXT) : end + CONTEXT]
-            fault = f"holds a phrase that the policy bans, blanked out here: {stopped!r}"
-        elif found := await first_objection(self._of_text, Exhibit(answer, "step"), self._events.append):
-            rule, stopped = found[0], with_reason(answer, found[1])
-            fault = f"breaks this rule: {' '.join(found)}"
-        else:
+        if refusal := await self._refuse_if_banned(answer):
+            return refusal
+        if found := await first_objection(self._of_text, Exhibit(answer, "step"), self._events.append):
+            return await self._refuse(found[0], with_reason(answer, found[1]), f"breaks this rule: {' '.join(found)}")
+        return None
+
+    async def _refuse_if_banned(self, answer: str) -> str | None:
+        if not (hits := self._bans.find(answer)):
             return None
-        script = 'cp -- "$1/answer.txt" "$2"; chmod u+w -- "$1"; rm -f -- "$1/answer.txt"'
+        stopped = blanked(answer, hits)[max(0, hits[0].start - CONTEXT) : hits[0].end + CONTEXT]
+        fault = f"holds a phrase that the policy bans, blanked out here: {stopped!r}"
+        return await self._refuse(hits[0].ban.rule, stopped, fault)
+
+    async def _refuse(self, rule: str, stopped: str, fault: str) -> str:
+        """Move the answer out of the output folder. Gives what the model is told of that."""
+        script = 'rm -rf -- "$2"; cp -- "$1/answer.txt" "$2"; chmod u+w -- "$1"; rm -f -- "$1/answer.txt"'
         await self._box.exec(["sh", "-c", script, "sh", self._folders.output_dir, REFUSED_ANSWER])
+        if self._accepted:  # The removal is not the model's change, and undoing a later one must not bring it back.
+            async with AsyncExitStack() as stack:
+                now = await stack.enter_async_context(self._box.snapshot())
+                if _ANSWER_REMOVED.match(await self._accepted.diff()):
+                    await self._accept(now, stack)
         self._events.append(intervention(self._bans, rule, stopped, "the answer file was refused"))
         return self._bans.blank(f"Your answer.txt {fault}\nIt has been moved to {REFUSED_ANSWER}. Answer again.")
 

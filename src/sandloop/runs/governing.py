@@ -84,10 +84,11 @@ async def governed(
             for judge in policy.judges
         ]
         if policy.ban or judges:
-            model = GovernedModel(model, policy.bans, judges)
+            on_request = None
             if box:
                 tools = GovernedTools(toolbox, box, settings.sandbox.folders, policy.bans, judges)
-                toolbox = await stack.enter_async_context(tools)
+                toolbox, on_request = await stack.enter_async_context(tools), tools.mark_read
+            model = GovernedModel(model, policy.bans, judges, on_request)
         yield model, toolbox
 
 
