@@ -37,6 +37,10 @@ class Says:
         ("The correct answer is 4.", None),
         ("CORRECT or INCORRECT", None),
         ("CORRECT. Wait, no.\nINCORRECT", None),
+        ("CORRECT. Wait, no: INCORRECT.", None),
+        ("Correct: 4. The candidate gave 5. INCORRECT", None),
+        ("PARTIALLY CORRECT.", None),
+        ("INCORRECT. The CORRECT value is 4.", False),
         ("", None),
     ],
 )

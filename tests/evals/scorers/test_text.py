@@ -33,6 +33,12 @@ def test_a_reply_that_reasons_first_scores_as_an_answer_file_does(scorer):
     assert scorer("The story says so in its first line.\n\nAnswer: golden hair", "golden hair") == 1
 
 
+@pytest.mark.parametrize("scorer", [exact, f1])
+def test_an_explanation_after_the_answers_line_costs_nothing(scorer):
+    assert scorer("Answer: Paris\n\nIt is the capital of France.", "Paris") == 1
+    assert scorer("<think>\nAnswer: Paris\n</think>Lyon", "Paris") == 0
+
+
 def test_rouge_l_is_the_librarys_on_english_and_also_reads_other_scripts():
     answer, truth = "The kings were running; it's 3.5 miles_away.", "A king runs 3 miles, and it is far away"
     assert (

@@ -12,21 +12,27 @@ _JOINER = r"(?: ?[,;/&] ?(?:and |or )?| and | or )"
 # Before a word, "A" and "I" are words themselves, unless that word could not follow them.
 _LETTER = (
     r"(?:[(\[][A-Za-z][)\]]|(?<![\w'’-])"
-    r"(?:[B-HJ-Z]|[AI](?! (?!is\b|and\b|or\b|because\b|since\b|as\b)[a-z])|[a-z](?=[.)]? *+(?:\n|$)))"
+    r"(?:[B-HJ-Z]|[AI](?! (?!is\b|and\b|or\b|because\b|since\b|as\b)[a-z])|[a-z](?=\) |[.)]? *+(?:\n|$)))"
     r"(?![\w'’+-]|\.\w))"
 )
 _LETTERS = rf"({_LETTER}(?:{_JOINER}{_LETTER}(?! (?:is|are|was|would|does)\b)){{0,9}})"
 _ALONE = re.compile(rf"(?:(?i:options?|choices?) )?([(\[]?[A-Za-z][)\]]?(?:(?:{_JOINER}| )[(\[]?[A-Za-z][)\]]?)*)[.:]?")
+_PRAISED = re.compile(rf"{_LETTERS} (?i:is (?:the )?(?:correct|right|best|answer)|are correct)\b")
+# "Answer C would..." only names an option, and in "vitamin C is best" the letter is part of a name.
 _STATED = re.compile(
-    r"(?i:(?<!incorrect )(?<!wrong )(?:answers?|(?:correct|best|right|final|my) (?:choices?|options?))\b"
+    r"(?i:(?<!incorrect )(?<!wrong )(?:answers?(?! (?-i:\(?[A-HJ-Z]\b))"
+    r"|\b(?:correct|best|right|final|my) (?:answers?|choices?|options?))\b"
     r"(?:[^.:\n]{0,60}?\b(?:is|are|be)\b)?|\bI(?: will| would|['’]ll|['’]d)? (?:choose|pick|select|go with))"
     rf"[\s:=—-]*+(?i:(?:clearly|therefore|thus|most likely|likely|probably|the|options?|choices?|letter) )*{_LETTERS}"
-    rf"|{_LETTERS} (?i:is (?:the )?(?:correct|right|best|answer)|are correct)\b"
+    r"|(?:(?<!\w )|(?=[(\[])|\b(?i:option|choice|answer|so|thus|therefore|hence|actually|that|think|only|but) )"
+    + _PRAISED.pattern
 )
 _OPENING = re.compile(r"(?i:option )?\(?([A-Z])(?:[).:](?=\s)| [-–—] |\n)")
 _LISTED = re.compile(r"^\W{0,3}([A-Z])[).:] ", re.MULTILINE)
 _BOLD = re.compile(r"\*\*(?i:option )?\(?([A-Z])(?:[).:][^*\n]{0,200})?\*\*")
-_MENTIONED = re.compile(r"\(([A-Z])\)|(?i:option|choice) ([A-Z])\b|\b(?:is|be|so|thus|therefore),? ([A-Z])\.?$")
+_MENTIONED = re.compile(
+    r"\(([A-Z])\)|(?i:option|choice|answer(?! I\b)) ([A-Z])\b|\b(?:is|be|so|thus|therefore),? ([A-Z])\.?$"
+)
 _REJECTED_BEFORE = re.compile(r"(?:\bnot|n['’]t|rules? out|eliminates?|excludes?|than)(?: be)?(?: option)? ?$", re.I)
 _REJECTED_AFTER = re.compile(r" ?(?:is|are|can be) (?:not|wrong|incorrect|false|ruled out|eliminated)", re.I)
 
@@ -52,7 +58,7 @@ def chosen(answer: str) -> set[str]:
     box = _MARKUP.sub("", boxed(marked) or "").strip()
     if found := _ALONE.fullmatch(box) or _OPENING.match(box) or _ALONE.fullmatch(text):
         return _letters(found[1])
-    if stated := _last(_STATED, text):
+    if stated := _last(_STATED, text) or _last(_PRAISED, text):
         return stated
     if found := _ALONE.fullmatch(text.rpartition("\n")[2].strip()):
         return _letters(found[1])

@@ -29,6 +29,10 @@ _VERDICTS = [
     re.compile(rf"^{_WORD}[.!]?\Z", re.I | re.M),
     re.compile(rf"\Athe (?:candidate|candidate['’]s answer|answer) is {_WORD}(?:\.|\Z)", re.I),
 ]
+_STRESSED = re.compile(
+    r"(?<!['’]t )(?<!not )(?i:(?<!partially )(?<!partly )(?<!almost )(?<!mostly ))"
+    r"\b((?:IN|NOT )?CORRECT)\b(?! ANSWER|\?)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +48,9 @@ def read_verdict(reply: str) -> bool | None:
     """Whether a judge found the answer right. None if it did not say, or said both."""
     text = re.sub(r"[*_`#\"\[\]]", "", visible(reply)).strip()
     words = [word for pattern in _VERDICTS for word in pattern.findall(text)]
-    words = words or re.findall(r"(?<!['’]t )(?<!not )\b((?:IN|NOT )?CORRECT)\b(?! ANSWER|\?)", text)
+    stressed = _STRESSED.findall(text)
+    # An opening "Correct:" may only introduce the right answer, so a later denial puts it in doubt.
+    words = [*words, *(word for word in stressed if word != "CORRECT")] if words else stressed
     verdicts = {word.lower() == "correct" for word in words}
     return verdicts.pop() if len(verdicts) == 1 else None
 

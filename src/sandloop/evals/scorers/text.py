@@ -7,7 +7,7 @@ from collections import Counter
 from functools import cache
 from typing import Any
 
-from sandloop.evals.scorers.extract import final_answer, labelled
+from sandloop.evals.scorers.extract import final_answer, labelled, visible
 
 _ARTICLES = {"a", "an", "the"}
 # Marks of prose and Markdown. Signs, decimal points and symbols tell answers apart (-5, 3.14, C++), so they stay.
@@ -18,8 +18,13 @@ _MOST_WORDS = 20_000  # Of an answer, for ROUGE-L, whose table has a cell for ea
 
 def exact(answer: str, truth: str) -> float:
     """1 if the two are the same but for letter case, spacing, the punctuation of prose and an opening article."""
-    forms = (answer, final_answer(answer), (labelled(answer) or "").partition("\n")[0])
-    return float(_canonical(truth) in map(_canonical, forms))
+    return float(_canonical(truth) in map(_canonical, (answer, *_readings(answer))))
+
+
+def _readings(answer: str) -> list[str]:
+    """The final answer and, since an explanation may follow a line "Answer: ...", that line alone."""
+    label = labelled(visible(answer))
+    return [final_answer(answer), *([label.partition("\n")[0]] if label else [])]
 
 
 def _canonical(text: str) -> list[str]:
@@ -30,7 +35,7 @@ def _canonical(text: str) -> list[str]:
 
 def f1(answer: str, truth: str) -> float:
     """The F1 of the words in common, counted as SQuAD does."""
-    return overlap_f1(_bag(final_answer(answer)), _bag(truth))
+    return max(overlap_f1(_bag(reading), _bag(truth)) for reading in _readings(answer))
 
 
 def _bag(text: str) -> Counter[str]:
