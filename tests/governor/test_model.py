@@ -68,6 +68,12 @@ async def test_reasoning_is_blanked_out_and_not_steered():
     assert not seen.interventions
 
 
+async def test_reasoning_in_the_middle_of_a_word_hides_no_phrase():
+    model = Talker(["So sk", Piece("…", "reasoning"), "ip it", " now."], ["So fix it."])
+    seen = await Seen().read(GovernedModel(model, bans("skip it")))
+    assert seen.reply.text == "So fix it." and not any("ip it" in screen for screen in seen.screens)
+
+
 async def test_two_governors_stack():
     model = Chooser(SKIP, [*SKIP[:5], " drop", " it"], FIX)
     seen = await Seen().read(GovernedModel(GovernedModel(model, bans("skip it")), bans("drop it")))

@@ -18,7 +18,7 @@ class _Lookout:
         self.bans, self.after, self.until = bans, after, until
         # A call may be JSON or a code block, so it is read both ways.
         self._finders = {"text": [Finder(bans)], "reasoning": [Finder(bans)], "call": [Finder(bans), JsonFinder(bans)]}
-        self._part = "text"
+        self._part = self._spoken = "text"  # The latter is never reasoning.
 
     @property
     def undecided(self) -> Iterator[int]:
@@ -30,15 +30,20 @@ class _Lookout:
         return any(finder.ends_in_phrase for finder in self._finders[self._part])
 
     def feed(self, piece: Piece, start: int) -> list[Hit]:
-        hits = [] if piece.part == self._part else self.pause(start)
+        """A change of part ends a word. Reasoning does not, since readers join the prose on either side of it."""
+        hits: list[Hit] = []
+        if piece.part != "reasoning":
+            for part in dict.fromkeys([self._part, self._spoken]):
+                hits += self._read(part, " ", start) if part != piece.part else []
+            self._spoken = piece.part
         self._part = piece.part
-        return hits + self._read(piece.text, start)
+        return hits + self._read(piece.part, piece.text, start)
 
     def pause(self, place: int) -> list[Hit]:
-        return self._read(" ", place)
+        return [hit for part in dict.fromkeys([self._part, self._spoken]) for hit in self._read(part, " ", place)]
 
-    def _read(self, text: str, start: int) -> list[Hit]:
-        hits = (hit for finder in self._finders[self._part] for hit in finder.feed(text, start))
+    def _read(self, part: str, text: str, start: int) -> list[Hit]:
+        hits = (hit for finder in self._finders[part] for hit in finder.feed(text, start))
         return [hit for hit in hits if hit.end > self.after and hit.start <= self.until]
 
 
