@@ -114,3 +114,9 @@ def test_any_text_gives_rules_or_a_message(read, parts):
         assert read("".join(parts))
     except UsageError as error:
         assert "policy.yaml" in str(error)
+
+
+def test_a_key_that_is_null_is_left_out(tmp_path):
+    (tmp_path / "policy.yaml").write_text("ban: null\nprotect: ~\njudges:\n- {rule: Be good., reviewer: null}\n")
+    policy = read_policy(tmp_path / "policy.yaml")
+    assert (policy.ban, policy.protect, policy.judges[0].reviewer) == ({}, {}, None)

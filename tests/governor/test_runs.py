@@ -195,6 +195,8 @@ async def test_with_protect_and_a_check_done_means_that_the_users_tests_pass(scr
     ("keys", "message"),
     [
         ({"protect": ["input/app/tests", "input/app/spec"]}, "line 3: the protected path input/app/spec does not"),
+        ({"protect": ["input/app/tests/*.sh"]}, "line 2: .*Patterns are not expanded"),
+        ({"judges": [RULE]}, "line 2: a judge needs `rule:`"),
         ({"judges": [{"rule": RULE, "model": "gpt"}]}, "line 2: unknown model 'gpt'"),
         ({"judges": [{"rule": RULE, "model": "anthropic:claude"}]}, "line 2: anthropic:claude needs a key"),
     ],

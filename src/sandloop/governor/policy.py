@@ -133,6 +133,8 @@ class _Reader:
         return phrase
 
     def _judge(self, node: Node) -> JudgeSettings:
+        if isinstance(node, ScalarNode):
+            self._refuse(node, "a judge needs `rule:` and a space before its rule")
         keys = self._keys(node, "a judge", ("rule", "model", "base_url", "watch", "reviewer"))
         if "rule" not in keys:
             self._refuse(node, "this judge has no rule; add `rule:` and say it in plain words")
@@ -186,7 +188,7 @@ class _Reader:
             if name in keys:
                 self._refuse(key, f"{name} stands twice; join the two")
             keys[name] = value
-        return {name: value for name, value in keys.items() if not _is_empty(value)}
+        return {name: value for name, value in keys.items() if not (_is_empty(value) or value.tag.endswith(":null"))}
 
     def _items(self, node: Node | None) -> list[Node]:
         """A list's items. One item may stand without a list."""

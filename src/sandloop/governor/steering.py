@@ -71,7 +71,7 @@ class Steering:
     def ask_again(self, offence: Offence) -> None:
         """Start over, with the rule. The note is for this reply only, and stays out of the history."""
         if self._asks >= ASKS:
-            raise BlockedError(f"the model broke the policy in {ASKS} tries, last {offence.rule}")
+            raise BlockedError(f"the model broke the policy in {ASKS} tries; the last broke: {offence.rule}")
         self._asks += 1
         self._lessons[offence.lesson] = None
         self._ruled_out.clear()

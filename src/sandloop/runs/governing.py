@@ -1,6 +1,6 @@
 """Puts a run under its policy: checks the policy against the settings, opens the judges' models, and wraps."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
 
@@ -44,7 +44,7 @@ def protected(policy: Policy, sandbox: SandboxSettings) -> SandboxSettings:
     except UsageError:
         check_settings(sandbox)
         for path, line in policy.protect.items():
-            with _at_line(policy, line):
+            with _at_line(policy, line, ". Patterns are not expanded: name the folder" if "*" in path else ""):
                 check_settings(replace(sandbox, protect=(path,)))
         raise
     return guarded
@@ -84,7 +84,7 @@ async def governed(
             for judge in policy.judges
         ]
         if policy.ban or judges:
-            on_request = None
+            on_request: Callable[[], None] | None = None
             if box:
                 tools = GovernedTools(toolbox, box, settings.sandbox.folders, policy.bans, judges)
                 toolbox, on_request = await stack.enter_async_context(tools), tools.mark_read
@@ -97,8 +97,9 @@ def _model_settings(seat: Seat) -> ModelSettings:
 
 
 @contextmanager
-def _at_line(policy: Policy, line: int) -> Iterator[None]:
+def _at_line(policy: Policy, line: int, advice: str = "") -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        raise UsageError(f"{policy.source}, line {line}: {str(error).replace('--base-url', 'base_url')}") from None
+        problem = str(error).replace("--base-url", "base_url")
+        raise UsageError(f"{policy.source}, line {line}: {problem}{advice}") from None
