@@ -1,10 +1,11 @@
-"""What a step's rollouts cost, with the defaults for a CPU: python -m benchmarks.train_rollouts
+"""What a step's rollouts cost, with the defaults for a CPU: python -m benchmarks.train_rollouts [PROMPT_FILE]
 
 One group of 8 episodes is made three ways: as training makes it, one episode at a time, and replayed. The replay has
 real sandboxes and the same commands, but gets each reply at once, so its time is all that is not the model's.
 """
 
 import asyncio
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -49,8 +50,9 @@ async def timed(rollouts, model, rows, folder, at_once):
     return time.perf_counter() - started, sum(sum(e.tokens.own) for e in episodes), sum(e.turns for e in episodes)
 
 
-def main(folder):
-    plan = plan_from(write_rows(folder / "rows.jsonl", "train", 8), model=f"local:{MODEL}", out=folder / "unused")
+def main(folder, prompt=None):
+    data = write_rows(folder / "rows.jsonl", "train", 8)
+    plan = plan_from(data, model=f"local:{MODEL}", prompt=prompt, out=folder / "unused")
     rows = [plan.tasks.suite.rows[0]] * plan.recipe.trl.generation_batch_size
     network, tokenizer = load_trainable(fetch(MODEL), lora=True)
     sampler = OwnSampler(network, tokenizer, plan.run.model)
@@ -72,4 +74,4 @@ def main(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(Path(scratch), *sys.argv[1:2])
