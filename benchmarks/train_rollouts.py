@@ -1,7 +1,8 @@
-"""What a step's rollouts cost, with the defaults for a CPU: python -m benchmarks.train_rollouts [PROMPT_FILE]
+"""What a step's rollouts cost: python -m benchmarks.train_rollouts [defaults]
 
-One group of 8 episodes is made three ways: as training makes it, one episode at a time, and replayed. The replay has
-real sandboxes and the same commands, but gets each reply at once, so its time is all that is not the model's.
+A step of the learning experiment, or one with the defaults for a CPU, is made three ways: as training makes it, one
+episode at a time, and replayed. The replay has real sandboxes and the same commands, but gets each reply at once, so
+its time is all that is not the model's.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.train_learning import EXAMPLES, PROMPTS
 from benchmarks.train_tasks import write_rows
 from sandloop.core.model import Abilities
 from sandloop.models.local.loading import fetch
@@ -19,6 +21,8 @@ from sandloop.train.samplers import OwnSampler
 from sandloop.train.weights import load_trainable
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EXPERIMENT = {"prompt": PROMPTS["sandbox"], "config": EXAMPLES / "lookup.yaml", "max_steps": 2, "max_reply_tokens": 24}
+EXPERIMENT |= {"network": "off", "timeout": 3}
 
 
 class Tape:
@@ -50,10 +54,11 @@ async def timed(rollouts, model, rows, folder, at_once):
     return time.perf_counter() - started, sum(sum(e.tokens.own) for e in episodes), sum(e.turns for e in episodes)
 
 
-def main(folder, prompt=None):
+def main(folder, options):
     data = write_rows(folder / "rows.jsonl", "train", 8)
-    plan = plan_from(data, model=f"local:{MODEL}", prompt=prompt, out=folder / "unused")
-    rows = [plan.tasks.suite.rows[0]] * plan.recipe.trl.generation_batch_size
+    plan = plan_from(data, model=f"local:{MODEL}", out=folder / "unused", **options)
+    trl = plan.recipe.trl
+    rows = [plan.tasks.suite.rows[place // trl.num_generations] for place in range(trl.generation_batch_size)]
     network, tokenizer = load_trainable(fetch(MODEL), lora=True)
     sampler = OwnSampler(network, tokenizer, plan.run.model)
     tape = Tape(sampler)
@@ -74,4 +79,4 @@ def main(folder, prompt=None):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), *sys.argv[1:2])
+        main(Path(scratch), {} if "defaults" in sys.argv else EXPERIMENT)
