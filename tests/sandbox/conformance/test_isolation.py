@@ -71,7 +71,9 @@ async def test_the_process_limit_is_named(start, monkeypatch):
         assert (await box.run("/bin/echo on")).output == "on\n"
 
 
-async def test_the_disk_limit_is_named_and_deleting_cures_it(start):
+async def test_the_disk_limit_is_named_and_deleting_cures_it(start, monkeypatch):
+    # As when others delete as fast as this sandbox writes.
+    monkeypatch.setattr("sandloop.sandbox.bwrap.watchdog.Watch._disk_room", lambda _: 2**40)
     async with start(disk="20m") as box:
         done = await box.run("head -c 30M /dev/zero >one")
         assert done.exit_code != 0 and "disk limit of 20m (--disk)" in done.output

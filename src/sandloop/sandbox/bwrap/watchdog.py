@@ -48,6 +48,7 @@ class Watch(Meter):
         self._room = self._disk_room()
         self._active = self._written = False
         self._unnamed_memory = 0
+        self._dying: list[_Process] = []
 
     def start(self) -> None:
         global _thread
@@ -65,10 +66,17 @@ class Watch(Meter):
 
     async def settle(self, *, failed: bool) -> None:
         self._active = self._written = True
-        if self.full or self._may_be_full():
+        # Others' deletions can hide our writes from `_may_be_full`. Counted late, they would cost the next command.
+        if self.full or "disk" in self._breaches or self._may_be_full():
             await asyncio.to_thread(self.look, recount=True)
         elif failed:
             await asyncio.to_thread(self.look)
+        for _ in range(500):  # A shell that is still dying would take the next command with it.
+            self._dying = [process for process in self._dying if self._read(process.pid, "stat")]
+            if not self._dying:
+                return
+            await asyncio.sleep(0.01)
+        self._dying = []
 
     def is_due(self) -> bool:
         return bool(self.commands) or self._active or time.monotonic() - self._looked > _IDLE_TICK
@@ -181,7 +189,8 @@ class Watch(Meter):
         now = time.monotonic()
         self._counted = now + (now - self._looked) / _SHARE
         if self.record_disk(used):
-            self._kill(self._processes())
+            self._dying = self._processes()
+            self._kill(self._dying)
         if self.overrun:
             self._on_overrun()
 

@@ -50,4 +50,4 @@ class Gauge(Meter):
                 self._supervisor.failure = OVERRUN
                 self._supervisor.close()
             elif stop:
-                await self._supervisor.ask("signal_shell KILL; stop '[0-9]*'; report {tag} stopped")
+                await self._supervisor.ask("signal_shell KILL; wait $shell; stop '[0-9]*'; report {tag} stopped")
