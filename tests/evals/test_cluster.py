@@ -13,6 +13,14 @@ from sandloop.evals.cluster import private_head
 from tests.evals.helpers import doubler, doubling, number_in, results_in, scores_in
 from tests.scripted import bash
 
+# One switch of Ray's both admits a second node and moves nodes off loopback. Only `ray start` may see it on.
+RAY = """
+from types import SimpleNamespace
+from ray.scripts import scripts
+scripts.ray_constants = SimpleNamespace(**{**vars(scripts.ray_constants), "ENABLE_RAY_CLUSTER": True})
+scripts.main()
+"""
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -38,7 +46,7 @@ def two_nodes():
         address = f"127.0.0.1:{free_port()}"
 
         def start(name, *arguments):
-            command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--num-cpus=1", *arguments]
+            command = [sys.executable, "-c", RAY, "start", "--block", "--num-cpus=1", *arguments]
             command += ["--node-ip-address=127.0.0.1", "--object-store-memory=100000000", "--disable-usage-stats"]
             environment = {**os.environ, **variables, "NODE": name, "PYTHONUNBUFFERED": "1"}
             node = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True)
