@@ -15,15 +15,17 @@ class _RoomyLayer(DynamicLayer):
     """Grows in place. The stock layer is copied for each token, which on a CPU costs as much as the attention."""
 
     def __init__(self, rows: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.lazy_initialization(*rows[0])
         self._lay_out(rows)
 
-    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        start, end = self._length, self._length + keys.shape[2]
+    def update(
+        self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        start, end = self._length, self._length + key_states.shape[2]
         if end > self._keys.shape[2]:
             self._lay_out([(self._keys[:, :, :start], self._values[:, :, :start])])
-        self._keys[:, :, start:end], self._values[:, :, start:end] = keys, values
+        self._keys[:, :, start:end], self._values[:, :, start:end] = key_states, value_states
         return self._show(end)
 
     def _lay_out(self, rows: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> None:
