@@ -58,6 +58,7 @@ async def measure(server, url, model_url):
         openai.AsyncOpenAI(base_url=address, api_key="none", max_retries=0) for address in (url, model_url)
     )
     added = statistics.median([(await ask(client, "x"))[0] - await ask_directly(direct, "x") for _ in range(31)])
+    await asyncio.sleep(1)  # For the last sandbox to end.
     before, began = len(psutil.Process(server.pid).children(recursive=True)), time.perf_counter()
     replies = await asyncio.gather(*(ask(client, f"n{number}") for number in range(CLIENTS)), return_exceptions=True)
     seconds = time.perf_counter() - began
