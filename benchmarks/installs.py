@@ -46,7 +46,7 @@ if __name__ == "__main__":
             print(f"runs a task: {source}")
         assert "`local` extra" in call(sandloop, "run", "Multiply.", status=2)
         assert "`eval` extra" in call(sandloop, "eval", "rows.csv", status=2)
-        small = ["-m", SMALL, "--max-reply-tokens", "8", "--max-steps", "1"]
+        small = ["-m", SMALL, "--max-reply-tokens", "2", "--max-steps", "1"]
         jobs = {
             "serve": (["view", next((folder / "runs").iterdir()), "--html", "run.html"], 0),
             "eval": (["eval", "rows.csv", *server.flags], 0),
