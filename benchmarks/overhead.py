@@ -21,7 +21,7 @@ from pydantic_ai.tools import ToolDefinition
 import sandloop
 from benchmarks import reference
 from sandloop.agent.arguments import TOOLS
-from sandloop.models.hosted.convert import to_history
+from sandloop.models.hosted.convert import History
 from sandloop.runs.reading import Earlier
 
 ROOT = Path(__file__).parents[1]
@@ -89,7 +89,7 @@ async def compare_steps(scratch):
         ours, bare = [], []
         for number in range(ROUNDS):
             seconds, messages = await our_step(url, scratch / f"run{number}")
-            history = to_history(messages, vision=False)
+            history = History().of(messages, vision=False, refused={})
             await bare_request(model, history)  # Ours is warm too.
             ours.append(seconds)
             bare.append(await bare_request(model, history))

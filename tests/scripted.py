@@ -19,6 +19,7 @@ class Say:
     prompt_tokens: int | None = None  # By default, a quarter of the request's characters.
     delay: float = 0  # Seconds before each chunk.
     then: str = "end"  # "break" drops the connection before the last chunks, "stall" falls silent there.
+    keep_alives: int = 0  # Comments to send first, each after `delay`.
 
 
 @dataclass
@@ -41,6 +42,16 @@ def editor(command, path, **arguments):
 
 def submit(text=""):
     return Say(text, [("submit", {})])
+
+
+def stream(*deltas, finish="stop", usage=None):
+    """A stream of exactly these deltas."""
+    frame = {"id": "reply", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
+    chunks = [{"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
+    chunks.append({"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]})
+    chunks += [{"choices": [], "usage": usage}] if usage else []
+    body = "".join(f"data: {json.dumps(frame | chunk)}\n\n" for chunk in chunks)
+    return Raw(f"{body}data: [DONE]\n\n", content_type="text/event-stream")
 
 
 def failure(status, message, code=None, **headers):
@@ -145,6 +156,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         deltas = list(_deltas(say))
         with suppress(ConnectionError):
+            for _ in range(say.keep_alives):
+                time.sleep(say.delay)
+                self.wfile.write(b": keep-alive\n\n")
             for delta in deltas:
                 time.sleep(say.delay)
                 send([{"index": 0, "delta": delta, "finish_reason": None}])

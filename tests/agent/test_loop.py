@@ -6,7 +6,7 @@ import pytest
 
 import sandloop
 from sandloop.agent import prompts
-from tests.scripted import Say, bash, editor, failure, submit
+from tests.scripted import Say, bash, editor, failure, stream, submit
 
 TOO_LONG = failure(400, "This model's maximum context length is 100 tokens.", "context_length_exceeded")
 
@@ -135,6 +135,24 @@ def test_the_token_limit_counts_each_token_once(run, scripted):
     steps = [Say(calls=bash("true").calls, prompt_tokens=count) for count in (1000, 1100, 1200, 1300)]
     result = run(scripted(*steps), max_tokens=1200)
     assert (result.stop_reason, result.steps, result.tokens, result.usage.input_tokens) == ("max_tokens", 3, 1203, 3300)
+
+
+@pytest.mark.parametrize("sent_back", [False, True])
+@pytest.mark.parametrize("told", ["details", "total", "text"])
+def test_reasoning_tokens_count_once_whether_or_not_they_are_sent_back(run, scripted, told, sent_back):
+    steps, read = [], 600
+    for last in (False, False, True):  # Each thinks for 3,000 tokens and writes 10. Each output has 5,000.
+        function = {"name": "execute_bash", "arguments": json.dumps({"command": "yes a | head -2500"})}
+        written = {"content": "ok"} if last else {"tool_calls": [{"index": 0, "id": str(read), "function": function}]}
+        usage = {
+            "prompt_tokens": read,
+            "completion_tokens": 10 if told == "total" else 3010,
+            "total_tokens": read + 3010,
+        }
+        usage |= {"completion_tokens_details": {"reasoning_tokens": 3000}} if told == "details" else {}
+        steps.append(stream({"reasoning_content": "Hm."}, written, usage=usage))
+        read += 5010 + 3000 * sent_back
+    assert run(scripted(*steps)).tokens == pytest.approx(600 + 3 * 3010 + 2 * 5000, abs=0 if told == "details" else 40)
 
 
 def test_the_cost_limit_stops_the_run(run, scripted):

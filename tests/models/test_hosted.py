@@ -179,7 +179,7 @@ async def test_a_picture_is_shown_until_the_model_refuses_pictures(scripted):
     server = scripted(failure(400, "image input is not supported"), "fine")
     events = await ask(server, (*LOOKED, PICTURE))
     assert ["data:image/png;base64,aGVsbG8=" in json.dumps(request) for request in server.requests] == [True, False]
-    assert "without pictures" in notices(events)
+    assert "without that picture" in notices(events)
 
 
 async def test_gemini_gets_its_thought_signature_back(scripted):
@@ -216,7 +216,7 @@ def test_settings_that_cannot_work_are_refused_with_advice(settings, advice):
 
 def test_with_no_model_and_no_extra_both_ways_forward_are_given(monkeypatch):
     monkeypatch.setattr("sandloop.models.names.find_spec", lambda name: None)
-    with pytest.raises(UsageError, match=r"-m openai:gpt-5, or install sandloop's `local` extra"):
+    with pytest.raises(UsageError, match=r"-m openai:\S+, or install sandloop's `local` extra"):
         check_model(ModelSettings())
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 import transformers
+from transformers import AutoTokenizer
 
 from sandloop.agent.arguments import TOOLS
 from sandloop.core.errors import ContextOverflowError, UsageError
@@ -146,3 +147,12 @@ def test_ruling_a_token_out_draws_fairly_from_the_others():
 def test_an_unknown_extra_is_refused(loaded):
     with pytest.raises(UsageError, match=r"min_p.*takes top_k"):
         LocalModel(*loaded, replace(SETTINGS, extra_body={"min_p": 0.1}))
+
+
+@pytest.mark.parametrize("on_system", ["{{ raise_exception('System role not supported') }}", ""])
+def test_a_template_without_a_system_role_gets_the_instructions_from_the_user(on_system):
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    turn = f"{{% if m.role == 'system' %}}{on_system}{{% else %}}[{{{{ m.role }}}}] {{{{ m.content }}}}{{% endif %}}"
+    tokenizer.chat_template = f"{{% for m in messages %}}{turn}{{% endfor %}}"
+    ids = Encoder(tokenizer, frozenset()).encode([System("Be brief."), User("Hello")], ())
+    assert tokenizer.decode(ids) == "[user] Be brief.\n\nHello"

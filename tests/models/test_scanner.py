@@ -12,8 +12,8 @@ def scan(*chunks, fences=True):
     scanner = Scanner(fences=fences)
     for chunk in chunks:
         scanner.feed(chunk)
-    calls = scanner.finish()
-    return [(call.name, call.arguments) for call in calls], [(block.start, block.end) for block in scanner.blocks]
+    found = scanner.finish()
+    return [each.call and (each.call.name, each.call.arguments) for each in found], [(e.start, e.end) for e in found]
 
 
 def commands(text):
@@ -49,7 +49,7 @@ def test_code_blocks_become_commands(text, wanted):
         ('{"name": "f", "arguments": "{\\"a\\": 1}"}', ("f", '{"a": 1}')),
         ("<function=f>\n<parameter=a>\n  x\n</parameter>\n</function>", ("f", '{"a": "  x"}')),
         ('{"name": "f", "arguments": {', ("f", '{"name": "f", "arguments": {')),
-        ("[" * 100_000, ("unreadable", "[" * 100_000)),
+        ("[" * 100_000, None),
     ],
     ids=range(6),
 )

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from sandloop.core.events import Event, Spent, StopReason
 from sandloop.core.messages import Call, Message, Reply, System, ToolResult, Usage, User
 from sandloop.core.settings import Limits
+from sandloop.core.tokens import estimate
 
+_FRAME = 4  # Tokens that a chat template puts around a message.
 _KEPT_WHOLE = 300  # Characters of a result that are not worth shortening.
 
 
@@ -18,19 +21,44 @@ class Conversation:
         self.steps = 0
         self.usage = Usage()
         self.tokens = 0  # Each counted once, however often it was sent.
-        self._length = 0  # Tokens in the history, as of the last reply.
+        self.memo: dict[str, Any] = {}  # The model's.
+        self._last: Reply | None = None
+        self._since: list[User | ToolResult] = []  # What has been added after it.
 
     def record(self, event: Event) -> None:
         if isinstance(event, User | Reply | ToolResult):
             self.messages.append(event)
+        if isinstance(event, User | ToolResult):
+            self._since.append(event)
         if isinstance(event, Spent):
             self.usage += event.usage
-            self.tokens += event.usage.input_tokens + event.usage.output_tokens
+            self.tokens += (0 if event.resent else event.usage.input_tokens) + event.usage.output_tokens
         if isinstance(event, Reply):
             self.steps += 1
             self.usage += event.usage
-            self.tokens += max(0, event.usage.input_tokens - self._length) + event.usage.output_tokens
-            self._length = event.usage.input_tokens + event.usage.output_tokens
+            self.tokens += self._new_input(event.usage.input_tokens) + event.usage.output_tokens
+            self._last, self._since = event, []
+
+    def _new_input(self, sent: int) -> int:
+        """The tokens of a prompt that were in neither the last prompt nor its reply.
+
+        Providers say only how long each prompt is. Some leave a reply's reasoning out of the next one and some do not,
+        so an estimate of the new text decides between the two readings. It stands in where neither can be right.
+        """
+        last = self._last
+        if last is None or not sent:
+            return sent
+        with_reasoning = sent - last.usage.input_tokens - last.usage.output_tokens
+        written = "".join([last.text, *(call.name + call.arguments for call in last.calls)])
+        hid_reasoning = last.usage.output_tokens > 2 * len(written) + 32
+        if with_reasoning >= 0 and (last.sample or not (last.reasoning or last.reasoning_tokens or hid_reasoning)):
+            return with_reasoning
+        reasoning = last.reasoning_tokens or max(0, last.usage.output_tokens - estimate(written))
+        readings = [with_reasoning + reasoning]
+        readings += [with_reasoning] if last.opaque else []  # Only then can the reasoning have been sent back.
+        expected = sum(estimate(message.text) + _FRAME for message in self._since)
+        possible = (count for count in readings if count >= 0)
+        return min(possible, key=lambda count: abs(count - expected), default=expected)
 
     def limit_reached(self, limits: Limits, first_step: int) -> StopReason | None:
         """Steps count from `first_step`, so that a long chat can go on. Tokens and cost count from the start."""

@@ -13,7 +13,27 @@ from sandloop.core.model import Model, Request
 from sandloop.core.settings import Limits
 from sandloop.core.toolbox import SUBMIT, Handover, Toolbox
 
-REMINDERS = 2  # For replies in a row that are empty or cut off.
+REMINDERS = 2  # For replies in a row that are empty, cut off or garbled.
+
+
+@dataclass(frozen=True, slots=True)
+class _Misfire:
+    """A reply that is neither a call nor an answer."""
+
+    reminder: str
+    complaint: str
+    stop_reason: StopReason
+
+
+def _misfire(reply: Reply) -> _Misfire | None:
+    if reply.calls:
+        return None
+    if reply.cut_off:
+        return _Misfire(prompts.CUT_OFF, "the reply was cut off", "max_tokens")
+    if reply.garbled:
+        complaint = "the model's calls cannot be read; give its server a parser for them, or use --tool-calls text"
+        return _Misfire(prompts.NOT_A_CALL, complaint, "max_steps")
+    return None if reply.text.strip() else _Misfire(prompts.EMPTY, "the replies are empty", "max_steps")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +44,7 @@ class Agent:
     toolbox: Toolbox
     conversation: Conversation
     limits: Limits
+    goes_on_when_cut_off: bool = True
 
     async def turn(self, text: str | None, note: str = "") -> AsyncGenerator[Event, None]:
         """Work on what the user said or, given None, go on with a turn that was stopped. Ends with `Finished`."""
@@ -53,14 +74,14 @@ class Agent:
             if reply is None:
                 stop = stop or "max_tokens"
             else:
-                said = reply.text.strip() or said
-                misfired = not reply.calls and (reply.cut_off or not reply.text.strip())
-                misfires = misfires + 1 if misfired else 0
-                if misfires > REMINDERS or (reply.cut_off and not self.toolbox.tools):
-                    yield Notice("the reply was cut off" if reply.cut_off else "the replies are empty", "warning")
-                    stop = "max_tokens" if reply.cut_off else "max_steps"
-                elif misfired:
-                    yield User(prompts.CUT_OFF if reply.cut_off else prompts.EMPTY, automatic=True)
+                said = said if reply.garbled else reply.text.strip() or said
+                misfire = _misfire(reply)
+                misfires = misfires + 1 if misfire else 0
+                if misfire and (misfires > REMINDERS or (reply.cut_off and not self.goes_on_when_cut_off)):
+                    yield Notice(misfire.complaint, "warning")
+                    stop = misfire.stop_reason
+                elif misfire:
+                    yield User(misfire.reminder, automatic=True)
                     continue
                 elif reply.calls and not _submits(reply):
                     continue
@@ -86,7 +107,8 @@ class Agent:
         history = self.conversation
         while True:
             try:
-                async with aclosing(self.model.stream(Request(tuple(history.messages), self.toolbox.tools))) as events:
+                request = Request(tuple(history.messages), self.toolbox.tools, memo=history.memo)
+                async with aclosing(self.model.stream(request)) as events:
                     async for event in events:
                         yield event
                 break

@@ -11,6 +11,10 @@ from sandloop.core.toolbox import BASH
 EMPTY = "Your reply was empty. Go on with the task, or give your answer."
 CUT_OFF = "Your reply hit the length limit and was cut off. Go on in shorter steps, or give your answer."
 CALL_CUT_OFF = "This call was not run: your reply hit the length limit in the middle of it. Work in smaller pieces."
+NOT_A_CALL = (
+    "Nothing was run: your reply looks like a tool call, but it could not be read. Make the call again, in exactly the "
+    "form that you were given for tools. If that text was your answer, write it to answer.txt in the output folder."
+)
 NO_ANSWER = "You have left no answer and no files. Reply with your answer, or make the files and submit again."
 INTERRUPTED = "The run was interrupted before this call had a result. It may have run in part, or not at all."
 NEW_SANDBOX = (

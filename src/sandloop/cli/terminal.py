@@ -123,6 +123,8 @@ class Terminal:
             print(printable(result.answer), flush=True)
         usage = result.usage
         label, colour = _STOPS[result.stop_reason]
+        if result.stop_reason == "blocked" and not result.interventions:
+            label = "Stopped by the provider"
         cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
         facts = [
             f"{result.steps} step{'s' * (result.steps != 1)}",

@@ -13,8 +13,16 @@ class ProviderError(SandloopError):
     """The model could not be reached, or refused the request."""
 
 
+class AccessError(ProviderError):
+    """A wrong key, an unknown model or a used-up quota: every other request would fail too."""
+
+
 class SandboxError(SandloopError):
     """The sandbox could not start, or broke."""
+
+
+class SaveError(SandboxError):
+    """Results could not be written."""
 
 
 class TransientError(ProviderError):
@@ -29,6 +37,10 @@ class TransientError(ProviderError):
         self.unreachable = unreachable  # No connection could be made at all.
 
 
+class FilteredError(TransientError):
+    """The provider's filter stopped a reply, or the model refused to give one."""
+
+
 class ContextOverflowError(ProviderError):
     """The conversation is longer than the model can read."""
 
@@ -38,4 +50,4 @@ class NoToolCallingError(ProviderError):
 
 
 class BlockedError(SandloopError):
-    """The model found no way forward that the policy allows. The run ends as `blocked`."""
+    """The policy, or the provider's filter, left the model no way forward. The run ends as `blocked`."""

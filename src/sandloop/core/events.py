@@ -95,6 +95,7 @@ class Spent:
     """Tokens that no reply accounts for: a judge's, or an abandoned try's. For live readers only."""
 
     usage: Usage
+    resent: bool = False  # Its input is sent again, and counted then.
     type: Literal["spent"] = field(default="spent", repr=False)
 
 

@@ -79,6 +79,8 @@ class Reply:
     raw: str | None = None  # The reply as written, where its calls were read out of its text.
     opaque: dict[str, Any] | None = None  # What the provider wants back: reasoning parts, signatures.
     sample: Sample | None = None  # Kept in memory only.
+    garbled: bool = False  # It was meant as a call that could not be read, so its text is no answer.
+    reasoning_tokens: int = 0  # Among the output tokens, where the provider says how many.
     type: Literal["reply"] = field(default="reply", repr=False)
 
 
@@ -95,3 +97,8 @@ class ToolResult:
 
 
 Message = System | User | Reply | ToolResult
+
+
+def whole_characters(text: str) -> str:
+    """JSON can carry an emoji as two halves, which UTF-8 cannot. Pairs are joined, and lone halves replaced."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

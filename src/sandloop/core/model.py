@@ -1,8 +1,8 @@
 """The `Model` protocol."""
 
 from collections.abc import AsyncGenerator, Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from sandloop.core.events import Intervention, Notice, Piece, Retraction, Spent
 from sandloop.core.messages import Message, Reply
@@ -22,6 +22,8 @@ class Request:
     temperature: float | None = None
     max_tokens: int | None = None
     until: Callable[[str], bool] | None = None  # Given each new piece; a local model stops once it says True.
+    # The same object for all requests of a conversation. A model is shared, so what it learns of one is kept here.
+    memo: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,7 @@ class Abilities:
     ruled_out: bool = False
     seed: bool = False
     priced: bool = False
+    greedy: bool = False  # Without a temperature, it always takes the likeliest token.
     context_tokens: int | None = None
 
 

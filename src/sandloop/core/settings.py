@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 from sandloop.core.errors import UsageError
 
 EMBEDDED_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+EXAMPLE_MODEL = "openai:gpt-6.1-sol"  # What messages and the manual name. A test holds them to it.
 
 Mode = Literal["sandbox", "plain"]
 ToolCalls = Literal["auto", "native", "text"]

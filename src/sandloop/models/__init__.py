@@ -26,5 +26,5 @@ async def open_model(settings: ModelSettings, on_event: Listener = ignore) -> As
         else:
             from sandloop.models.hosted.model import open_hosted
 
-            model = await stack.enter_async_context(open_hosted(settings))
+            model = await stack.enter_async_context(open_hosted(settings, on_event))
         yield Retrying(Calling(model, settings.tool_calls))

@@ -9,10 +9,12 @@ from itertools import count, pairwise
 
 from sandloop.core.errors import NoToolCallingError
 from sandloop.core.events import Notice, Piece, Retraction, Spent
-from sandloop.core.messages import Call, Message, Reply
+from sandloop.core.messages import Call, Message, Reply, whole_characters
 from sandloop.core.model import Abilities, Model, ModelEvent, Request
 from sandloop.core.settings import ToolCalls
+from sandloop.models import leftovers
 from sandloop.models.counts import dropped_tools, lost_start
+from sandloop.models.leftovers import Found
 from sandloop.models.scanner import Scanner
 from sandloop.models.textformat import as_text
 
@@ -62,25 +64,26 @@ class Calling:
                     reply = event
                 else:
                     yield event
-        if labeller:
-            reply = labeller.read_calls(reply)
-            for piece in labeller.release():
-                yield piece
-        if sent.tools and self._doubt_tools and not reply.calls and dropped_tools(sent, reply):
+        blocks = labeller.finish() if labeller else []
+        for piece in labeller.release() if labeller else ():
+            yield piece
+        names = [tool.name for tool in request.tools]
+        reply = _read(reply, blocks, names, fences=in_text)
+        if sent.tools and self._doubt_tools and not (reply.calls or reply.garbled) and dropped_tools(sent, reply):
             cause = f"the server read only {reply.usage.input_tokens} tokens, so it has dropped the tools"
             if self._may_switch:
-                yield Spent(reply.usage)
+                yield Spent(reply.usage, resent=True)
                 raise NoToolCallingError(cause)
             yield Notice(f"{cause}; use --tool-calls text", "warning")
         elif self._doubt_length and lost_start(sent, reply):
             self._doubt_length = False
             yield Notice(
                 f"the server read only {reply.usage.input_tokens} tokens, so it has probably dropped the start of "
-                "the conversation; give it a longer context",
+                "the conversation; give it a longer context (for Ollama, set OLLAMA_CONTEXT_LENGTH where it runs)",
                 "warning",
             )
         self._doubt_tools &= not sent.tools
-        yield replace(reply, calls=tuple(_with_unique_ids(reply.calls, request.messages)))
+        yield replace(reply, calls=tuple(_tidied(reply.calls, request.messages, names)))
 
 
 class _Labeller:
@@ -88,14 +91,13 @@ class _Labeller:
 
     def __init__(self, prefix: Sequence[Piece], *, fences: bool) -> None:
         self._scanner = Scanner(fences=fences)
-        self._written = [piece.text for piece in prefix if piece.part != "reasoning"]
-        self._scanner.feed("".join(self._written))
-        self._released = sum(map(len, self._written))
+        written = "".join(piece.text for piece in prefix if piece.part != "reasoning")
+        self._scanner.feed(written)
+        self._released = len(written)
         self._held: deque[Piece] = deque()
 
     def feed(self, piece: Piece) -> Iterator[Piece]:
         self._scanner.feed(piece.text)
-        self._written.append(piece.text)
         self._held.append(piece)
         return self.release()
 
@@ -110,14 +112,30 @@ class _Labeller:
                 in_call = any(first < high and low < last for first, last in spans)
                 yield Piece(piece.text[low - start : high - start], "call" if in_call else "text", piece.ids)
 
-    def read_calls(self, reply: Reply) -> Reply:
-        calls = self._scanner.finish()
-        if not calls or reply.calls:  # A server that parsed some calls has parsed them all.
-            return reply
-        raw = "".join(self._written)
-        edges = [0, *(edge for block in self._scanner.blocks for edge in (block.start, block.end)), None]
-        prose = (raw[start:end].strip() for start, end in zip(edges[::2], edges[1::2], strict=True))
-        return replace(reply, text="\n".join(filter(None, prose)), calls=tuple(calls), raw=raw)
+    def finish(self) -> list[Found]:
+        return self._scanner.finish()
+
+
+def _read(reply: Reply, blocks: list[Found], names: Sequence[str], *, fences: bool) -> Reply:
+    """The reply with the reasoning and the calls in its text taken out. `blocks` are what the scanner saw there."""
+    text = reply.text
+    # A server that parsed some calls has parsed them all.
+    found = [] if reply.calls or not names else blocks or leftovers.find_calls(text, names)
+    ends = [] if reply.reasoning else list(leftovers.reasoning_ends(text))
+    if ends := [end for end in ends if not any(each.call and each.start < end.start() < each.end for each in found)]:
+        reasoning, text = leftovers.without_marks(text[: ends[-1].start()]), text[ends[-1].end() :].lstrip()
+        scanner = Scanner(fences=fences)
+        scanner.feed(text)
+        found = [] if reply.calls or not names else scanner.finish() or leftovers.find_calls(text, names)
+        reply = replace(
+            reply, text=text.removesuffix("<|return|>"), reasoning=reasoning, raw=None if reply.calls else text
+        )
+    if not found:
+        return reply
+    calls = tuple(each.call for each in found if each.call)
+    if len(calls) < len(found):  # Calls build on one another, so none is run without the rest.
+        return replace(reply, garbled=True)
+    return replace(reply, text=leftovers.prose(text, found), calls=calls, raw=text, garbled=False)
 
 
 def _after_first_block(prefix: Sequence[Piece]) -> Callable[[str], bool]:
@@ -132,7 +150,8 @@ def _after_first_block(prefix: Sequence[Piece]) -> Callable[[str], bool]:
     return until
 
 
-def _with_unique_ids(calls: Sequence[Call], history: Sequence[Message]) -> Iterator[Call]:
+def _tidied(calls: Sequence[Call], history: Sequence[Message], names: Sequence[str]) -> Iterator[Call]:
+    """Each with an id of its own, and the name that was meant."""
     used = {call.id for message in history if isinstance(message, Reply) for call in message.calls}
     fresh = (f"call{number:05}" for number in count(len(used) + 1))  # Nine characters, as Mistral's templates demand.
     for call in calls:
@@ -141,4 +160,5 @@ def _with_unique_ids(calls: Sequence[Call], history: Sequence[Message]) -> Itera
             call_id = next(fresh)
         used.add(call_id)
         # Providers refuse a history in which a tool's name has any other characters.
-        yield Call(call_id, re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] or "unnamed", call.arguments)
+        name = re.sub(r"[^\w-]", "_", leftovers.tool_named(call.name, names), flags=re.ASCII)[:64] or "unnamed"
+        yield Call(call_id, name, whole_characters(call.arguments))

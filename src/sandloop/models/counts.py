@@ -1,23 +1,16 @@
 """Tells from a server's token counts what it has silently left out."""
 
 import json
-import re
 
 from sandloop.core.messages import Reply, ToolResult
 from sandloop.core.model import Request
-
-_TOKEN = re.compile(r"[^\W\d]{1,10}|\d{1,2}|[^\w\s]{1,2}|\n")
-
-
-def _estimate(text: str) -> int:
-    """Usually within a fifth of what real tokenizers give for English and code."""
-    return len(_TOKEN.findall(text))
+from sandloop.core.tokens import estimate
 
 
 def dropped_tools(request: Request, reply: Reply) -> bool:
     """Whether the count fits the messages alone far better than the messages and tools together."""
-    messages = sum(_estimate(message.text) + 4 for message in request.messages)
-    tools = sum(_estimate(tool.description + json.dumps(tool.parameters)) for tool in request.tools)
+    messages = sum(estimate(message.text) + 4 for message in request.messages)
+    tools = sum(estimate(tool.description + json.dumps(tool.parameters)) for tool in request.tools)
     if tools < messages / 5:  # Lost in the estimate's own error.
         return False
     return 0.6 * messages < reply.usage.input_tokens < 0.9 * messages + 0.4 * tools
@@ -33,4 +26,5 @@ def lost_start(request: Request, reply: Reply) -> bool:
     must_grow = isinstance(request.messages[-1], ToolResult) or not any(earlier.reasoning for earlier in replies)
     if replies and must_grow and read <= replies[-1].usage.input_tokens:
         return True
-    return read < 0.9 * sum(len(message.text.split()) for message in request.messages)
+    counted = any(earlier.usage.input_tokens for earlier in replies[-1:])  # Then growth has settled it.
+    return not (counted and must_grow) and read < 0.9 * sum(len(message.text.split()) for message in request.messages)

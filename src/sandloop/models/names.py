@@ -6,7 +6,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from sandloop.core.errors import UsageError
-from sandloop.core.settings import EMBEDDED_MODEL, ModelSettings
+from sandloop.core.secrets import secrets_in
+from sandloop.core.settings import EMBEDDED_MODEL, EXAMPLE_MODEL, ModelSettings
 
 KEY_VARIABLES = {
     "openai": ("OPENAI_API_KEY",),
@@ -24,7 +25,7 @@ def split_name(model: str) -> tuple[str, str]:
     provider, _, name = model.strip().partition(":")
     if provider.lower() not in (*KEY_VARIABLES, "local") or not name.strip():
         raise UsageError(
-            f"unknown model {model!r}; write PROVIDER:NAME, as in openai:gpt-5, "
+            f"unknown model {model!r}; write PROVIDER:NAME, as in {EXAMPLE_MODEL}, "
             f"where PROVIDER is {', '.join(KEY_VARIABLES)} or local"
         )
     return provider.lower(), name.strip()
@@ -35,13 +36,10 @@ def api_key(provider: str) -> str | None:
     return next(filter(None, (os.environ.get(name, "").strip() for name in KEY_VARIABLES[provider])), None)
 
 
-def without_keys(text: str) -> str:
-    """Blank out the providers' keys, which their error messages like to repeat."""
-    for provider in KEY_VARIABLES:
-        key = api_key(provider)
-        if key and len(key) >= 10:  # Shorter ones are stand-ins such as "EMPTY", and may be ordinary words.
-            text = text.replace(key, "[key]")
-    return text
+def secrets_of(settings: ModelSettings) -> list[str]:
+    """The providers' keys, and the secrets in `--extra-body`."""
+    keys = (os.environ.get(name, "").strip() for names in KEY_VARIABLES.values() for name in names)
+    return [*filter(None, keys), *secrets_in(settings.extra_body)]
 
 
 def public_url(url: str) -> str:
@@ -86,7 +84,7 @@ def _check_local(settings: ModelSettings, name: str) -> None:
         return
     if settings.model == EMBEDDED_MODEL:
         raise UsageError(
-            "no model is named. Either name a hosted one with -m or SANDLOOP_MODEL, as in -m openai:gpt-5, "
+            f"no model is named. Either name a hosted one with -m or SANDLOOP_MODEL, as in -m {EXAMPLE_MODEL}, "
             f"or {INSTALL_LOCAL} to try the small embedded model"
         )
     raise UsageError(f"{settings.model} needs torch and transformers; {INSTALL_LOCAL}")

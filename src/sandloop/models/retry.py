@@ -6,12 +6,13 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from itertools import count
 
-from sandloop.core.errors import ProviderError, TransientError
+from sandloop.core.errors import BlockedError, FilteredError, ProviderError, TransientError
 from sandloop.core.events import Notice, Piece, Retraction
 from sandloop.core.model import Abilities, Model, ModelEvent, Request
 
 TRIES = 8
 TRIES_IF_NEVER_REACHED = 3  # A wrong address is then likelier than an outage.
+TRIES_IF_FILTERED = 3
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 600
 
@@ -28,6 +29,7 @@ class Retrying:
         return self._model.abilities
 
     async def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        filtered = 0
         for tries in count(1):
             written = False
             try:
@@ -40,6 +42,9 @@ class Retrying:
             except TransientError as error:
                 if written:
                     yield Retraction(keep=sum(len(piece.text) for piece in request.prefix))
+                filtered += isinstance(error, FilteredError)
+                if filtered >= TRIES_IF_FILTERED:
+                    raise BlockedError(f"{error}, {filtered} times; reword the task, or name another model") from error
                 wait = self._wait(error, tries)
                 yield Notice(f"{error}; trying again in {wait:.1f} s", "rate_limit" if error.rate_limit else "retry")
                 await asyncio.sleep(wait)

@@ -2,11 +2,11 @@
 
 import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sandloop.core.messages import Call
 from sandloop.core.toolbox import BASH
+from sandloop.models.leftovers import Found, read_body
 
 OPEN_TAG, CLOSE_TAG = "<tool_call>", "</tool_call>"
 _TAG = f"(?<!`){OPEN_TAG}"  # In backticks it is only talked about.
@@ -64,13 +64,16 @@ class Scanner:
         while self._advance():
             pass
 
-    def finish(self) -> list[Call]:
+    def finish(self) -> list[Found]:
         """The calls, without ids. A block left open ends with the text."""
         if block := self._open:
             block.body.append(self._rest.removeprefix(block.indent).rstrip().removesuffix(block.fence))
             block.end = self._length
         self._rest = ""
-        return [_command(block) if block.fence else _tagged("".join(block.body)) for block in self.blocks]
+        return [
+            Found(block.start, block.end or 0, _command(block) if block.fence else read_body("".join(block.body)))
+            for block in self.blocks
+        ]
 
     def _advance(self) -> bool:
         block = self._open
@@ -130,21 +133,3 @@ def _command(block: Block) -> Call:
             end += "_"
         code = f"python3 - <<'{end}'\n{code}\n{end}"
     return Call("", BASH, json.dumps({"command": code}, ensure_ascii=False))
-
-
-def _tagged(body: str) -> Call:
-    """Read JSON, or the `<function=...>` form of Qwen's coders. Anything else makes a call that is refused."""
-    if function := re.match(r"\s*<function=([^>\s]+)>", body):
-        parameters = {}
-        for chunk in body.split("<parameter=")[1:]:
-            name, _, value = chunk.partition("</parameter>")[0].partition(">")
-            parameters[name] = value.removeprefix("\n").removesuffix("\n")
-        return Call("", function[1], json.dumps(parameters, ensure_ascii=False))
-    with suppress(ValueError, RecursionError):
-        call = json.loads(body, strict=False)
-        if isinstance(call, dict) and isinstance(call.get("name"), str):
-            arguments = call.get("arguments", call.get("parameters", {}))
-            text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-            return Call("", call["name"], text)
-    named = re.search(r'"name"\s*:\s*"([\w-]+)"', body)
-    return Call("", named[1] if named else "unreadable", body.strip())

@@ -16,7 +16,6 @@ from sandloop.core.errors import UsageError
 from sandloop.core.events import Event, Live, StopReason
 from sandloop.core.messages import Reply, Usage
 from sandloop.core.sandbox import Workspace
-from sandloop.models.names import without_keys
 
 FORMAT = 1
 EVENTS, RESULT, FILES, PATCH = "events.jsonl", "result.json", "files", "changes.patch"
@@ -79,7 +78,7 @@ class RunFolder:
         fields = asdict(replace(event, sample=None) if isinstance(event, Reply) else event)
         fields.pop("sample", None)
         line = json.dumps({"type": fields.pop("type"), "time": round(time.time(), 3), **fields}, ensure_ascii=False)
-        print(without_keys(line), file=self._events, flush=True)
+        print(line, file=self._events, flush=True)
 
     async def collect(self, box: Workspace, output_dir: str) -> list[str]:
         """Bring `files/` and `changes.patch` up to date. If that fails, an earlier turn's are still there."""
@@ -97,7 +96,7 @@ class RunFolder:
 
     def write_result(self, result: Result) -> None:
         text = json.dumps(result.as_json(), indent=2, ensure_ascii=False)
-        write_atomically(self.path / RESULT, f"{without_keys(text)}\n".encode(errors="backslashreplace"))
+        write_atomically(self.path / RESULT, f"{text}\n".encode(errors="backslashreplace"))
 
     def close(self) -> None:
         self._events.close()

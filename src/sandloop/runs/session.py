@@ -118,7 +118,7 @@ class Session:
         model, toolbox = await stack.enter_async_context(
             governed(self._policy, settings, model, toolbox, self.box, self._emit, one_of_many=bool(self._model))
         )
-        return Agent(model, toolbox, self._conversation, settings.limits)
+        return Agent(model, toolbox, self._conversation, settings.limits, settings.mode == "sandbox")
 
     async def _furnish(self, box: Workspace) -> None:
         folders = self._settings.sandbox.folders

@@ -15,45 +15,39 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.settings import ModelSettings as RequestSettings
 from pydantic_ai.tools import ToolDefinition
 
-from sandloop.core.errors import ProviderError, TransientError, UsageError
-from sandloop.core.events import Notice
-from sandloop.core.messages import ToolResult
+from sandloop.core.errors import ContextOverflowError, ProviderError, TransientError, UsageError
+from sandloop.core.events import Listener, Notice, Spent
 from sandloop.core.model import Abilities, ModelEvent, Request
 from sandloop.core.settings import ModelSettings
+from sandloop.models import roles
 from sandloop.models.hosted import convert, providers
+from sandloop.models.hosted.client import Client, WholeReplyError
 from sandloop.models.hosted.continuing import continued, written
-from sandloop.models.hosted.failures import NoVisionError, causes, sort_failure
+from sandloop.models.hosted.endings import ending_of
+from sandloop.models.hosted.failures import NoVisionError, RolesError, causes, lowered_limit, sort_failure
+from sandloop.models.hosted.pictures import Pictures
 from sandloop.models.hosted.probe import probe, tokenize
 from sandloop.models.names import public_url, split_name
 
 STALL_SECONDS = 300  # Reasoning models, and servers on a CPU, are silent for minutes.
-
-
-class _WholeReplyError(Exception):
-    """The server answered a request for a stream with one JSON body."""
-
-    def __init__(self, body: bytes) -> None:
-        self.body = body
-
-
-async def _catch_whole_reply(response: httpx2.Response) -> None:
-    generates = response.request.url.path.endswith(("/completions", "/messages", "/responses"))
-    if generates and response.is_success and response.headers.get("content-type", "").startswith("application/json"):
-        raise _WholeReplyError(await response.aread())
+THINKING_SECONDS = 3600  # Of nothing but keep-alives.
+LEAST_OLLAMA_CONTEXT = 16_384
+_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 
 
 class HostedModel:
     """A provider's model, or a server's."""
 
-    def __init__(self, settings: ModelSettings, client: httpx2.AsyncClient) -> None:
+    def __init__(self, settings: ModelSettings, client: Client) -> None:
         self._settings = settings
         self._client = client
         self._provider, self._name = split_name(settings.model)
         self._url = settings.base_url or (providers.ollama_url() if self._provider == "ollama" else None)
-        self._model = providers.build(self._provider, self._name, self._url, client)
+        self._model = providers.build(self._provider, self._name, self._url, client, self._fit)
         self._address = public_url(self._model.base_url or self._provider).rstrip("/")
-        self._stall_seconds = _stall_seconds()
         self._server = ""
+        self._concessions: frozenset[str] = frozenset()  # To the server's chat template.
+        self._options_checked = False
         listed = convert.price(ai.ModelResponse([], model_name=self._name), self._provider) is not None
         self.abilities = Abilities(
             vision=self._model.profile.get("supports_image_input", True),
@@ -61,10 +55,18 @@ class HostedModel:
             priced=listed or self._provider == "openrouter",
         )
 
-    async def probe(self) -> None:
+    async def probe(self, on_event: Listener) -> None:
         if self._url and self._provider in ("openai", "ollama"):
             found = await probe(self._client, self._provider, self._name, self._url, self.abilities)
             self.abilities, self._server = found
+        context = self.abilities.context_tokens
+        if self._server == "ollama" and (context or 0) < LEAST_OLLAMA_CONTEXT and not self._name.endswith("cloud"):
+            size = f"{context:,} tokens" if context else "4,096 tokens by default"
+            text = (  # Its Chat Completions take no option for that.
+                f"Ollama gives this model a context of {size}, and silently drops what does not fit. For a larger one, "
+                "use the slider in its app's settings, or start it as `OLLAMA_CONTEXT_LENGTH=64000 ollama serve`."
+            )
+            on_event(Notice(text, "warning"))
 
     def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
         if not (self.abilities.prefix and (request.prefix or request.ruled_out or request.avoid)):
@@ -74,22 +76,50 @@ class HostedModel:
         return continued(request, longest, self._server, self._send, tokens_of)
 
     async def _send(self, request: Request, body: dict[str, Any]) -> AsyncGenerator[ModelEvent, None]:
+        """Where the server refuses a request for its form, send it in another."""
+        pictures: Pictures = request.memo.setdefault("pictures", Pictures())
         while True:
-            vision = self.abilities.vision
+            concessions = self._concessions
             try:
-                async with aclosing(self._stream(request, body, vision)) as events:
+                async with aclosing(self._stream(request, body, pictures)) as events:
                     async for event in events:
                         yield event
+                pictures.accept(request.messages)
                 return
             except NoVisionError as error:
-                if not (vision and any(isinstance(m, ToolResult) and m.image for m in request.messages)):
+                if not (self.abilities.vision and pictures.refuse(request.messages, str(error))):
                     raise
-                self.abilities = replace(self.abilities, vision=False)
-                yield Notice(f"{error}; going on without pictures", "warning")
+                yield Notice(f"{error}; going on without that picture", "warning")
+            except RolesError as error:
+                wanted = ["no system"] if "system" in str(error).lower() and "after" not in str(error) else []
+                left = [each for each in (*wanted, "bridges", "no system") if each not in concessions]
+                if not left:
+                    raise
+                self._concessions |= {left[0]}
+            except ContextOverflowError as error:
+                own = {name: value for name in _LIMIT_FIELDS if (value := (self._settings.extra_body or {}).get(name))}
+                asked = next(iter((own | body).get(name) for name in own), None)
+                if not (
+                    limit := lowered_limit(str(error), asked or request.max_tokens or self._settings.max_reply_tokens)
+                ):
+                    raise
+                request, body = replace(request, max_tokens=limit), body | dict.fromkeys(own, limit)
+                if not request.memo.get("lowered"):
+                    request.memo["lowered"] = True
+                    yield Notice(f"the reply's limit is lowered to {limit:,} tokens, to fit beside the conversation")
 
-    async def _stream(self, request: Request, body: dict[str, Any], vision: bool) -> AsyncGenerator[ModelEvent, None]:
+    def _fit(self, turns: list[roles.Turn]) -> list[roles.Turn]:
+        turns = roles.without_system(turns) if "no system" in self._concessions else turns
+        return list(roles.bridged(turns)) if "bridges" in self._concessions else turns
+
+    async def _stream(
+        self, request: Request, body: dict[str, Any], pictures: Pictures
+    ) -> AsyncGenerator[ModelEvent, None]:
+        model, pieces_of = self._settings.model, convert.Joiner()
         begun: list[ai.ModelResponsePart] = [ai.TextPart(text)] if (text := written(request)) else []
-        history = convert.to_history(request.messages, vision=vision) + ([ai.ModelResponse(begun)] if begun else [])
+        converted: convert.History = request.memo.setdefault("history", convert.History())
+        history = converted.of(request.messages, vision=self.abilities.vision, refused=pictures.refused)
+        history += [ai.ModelResponse(begun)] if begun else []
         tools = [
             ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.parameters, strict=False)
             for t in request.tools
@@ -101,39 +131,56 @@ class HostedModel:
         }
         try:
             async with AsyncExitStack() as stack:
-                async with asyncio.timeout(self._stall_seconds):
+                async with asyncio.timeout(THINKING_SECONDS):
                     stream = await stack.enter_async_context(
                         direct.model_request_stream(self._model, history, **options)
                     )
                 events = aiter(stream)
                 while True:
-                    async with asyncio.timeout(self._stall_seconds):
+                    async with asyncio.timeout(THINKING_SECONDS):
                         event = await anext(events, None)
                     if event is None:
                         break
-                    for piece in convert.to_pieces(event):
+                    for piece in pieces_of(event):
                         yield piece
                 response = stream.get()
-            if not _ended_properly(response):
-                raise TransientError(f"the reply of {self._settings.model} broke off")
-        except ProviderError:
-            raise
         except TimeoutError as error:
-            raise TransientError(f"{self._settings.model} was silent for {self._stall_seconds:g} s") from error
+            raise TransientError(f"{model} sent nothing but keep-alives for {THINKING_SECONDS} s") from error
         except Exception as error:  # Each provider's library has errors of its own for what a server may send.
+            if any(isinstance(cause, httpx2.ReadTimeout) for cause in causes(error)):
+                raise TransientError(f"{model} was silent for {self._client.timeout.read:g} s") from error
             response = await self._read_whole_reply(error, history, options)
             for part in response.parts:
-                for piece in convert.to_pieces(ai.PartStartEvent(index=0, part=part)):
+                for piece in pieces_of(ai.PartStartEvent(index=0, part=part)):
                     yield piece
-        if response.finish_reason == "content_filter":
-            yield Notice("the provider's content filter stopped this reply", "warning")
-        yield convert.to_reply(replace(response, parts=[*begun, *response.parts]), self._provider)
+        if dropped := self._dropped_options():
+            yield Notice(f"{model} does not take {' or '.join(dropped)}, so that was not passed on", "warning")
+        try:
+            ending = ending_of(response, model)
+        except ProviderError:
+            if response.usage.input_tokens:
+                yield Spent(convert.to_usage(response, self._provider), resent=True)
+            raise
+        if ending == "garbled":
+            reason = (response.provider_details or {}).get("finish_reason")
+            yield Notice(f"the server could not read the call that {model} wrote ({reason})", "warning")
+        yield convert.to_reply(replace(response, parts=[*begun, *response.parts]), self._provider, ending)
+
+    def _dropped_options(self) -> list[str]:
+        """The user's options that the provider's library left out of the first request. They are named once."""
+        sent, settings = self._client.first_fields, self._settings
+        if self._options_checked or sent is None:
+            return []
+        self._options_checked = True
+        options = {name: f"--{name}" for name in ("temperature", "seed") if getattr(settings, name) is not None}
+        options |= {name: f"{name} in --extra-body" for name in settings.extra_body or ()}
+        return [option for name, option in options.items() if name not in sent]
 
     async def _read_whole_reply(
         self, error: Exception, history: list[ai.ModelMessage], options: dict[str, Any]
     ) -> ai.ModelResponse:
         """Parse the body that came in place of a stream, without paying for it twice. Else raise the failure."""
-        whole = next((cause for cause in causes(error) if isinstance(cause, _WholeReplyError)), None)
+        whole = next((cause for cause in causes(error) if isinstance(cause, WholeReplyError)), None)
         if whole:
             stored = httpx2.Response(200, content=whole.body, headers={"content-type": "application/json"})
             async with httpx2.AsyncClient(transport=httpx2.MockTransport(lambda _: stored)) as client:
@@ -144,7 +191,7 @@ class HostedModel:
                     )
                 except Exception as unreadable:
                     error = unreadable
-        raise sort_failure(error, self._settings.model, self._address) from error
+        raise sort_failure(error, self._settings, self._address) from error
 
     def _request_settings(self, request: Request, body: dict[str, Any]) -> RequestSettings:
         settings = self._settings
@@ -155,18 +202,11 @@ class HostedModel:
             "temperature": settings.temperature if request.temperature is None else request.temperature,
             "seed": settings.seed if request.seed is None else request.seed,
             "max_tokens": request.max_tokens or settings.max_reply_tokens,
-            "extra_body": extra | body or None,
+            "extra_body": None if self._provider == "google" else extra | body or None,  # The client adds Gemini's.
             "cache": True,
             "max_retries": 0,  # Ours are shown to the user, and cover streams that break.
         }
         return cast(RequestSettings, {name: value for name, value in chosen.items() if value is not None})
-
-
-def _ended_properly(response: ai.ModelResponse) -> bool:
-    """A stream's last chunks give a reason for stopping or, from some routers, only the token counts."""
-    if (response.provider_details or {}).get("finish_reason"):
-        return True
-    return response.finish_reason is not None and response.usage.output_tokens > 0
 
 
 def _stall_seconds() -> float:
@@ -178,11 +218,8 @@ def _stall_seconds() -> float:
 
 
 @asynccontextmanager
-async def open_hosted(settings: ModelSettings) -> AsyncIterator[HostedModel]:
-    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100)
-    timeout = httpx2.Timeout(3600, connect=10)  # Silence is timed by the stream's reader.
-    hooks = {"response": [_catch_whole_reply]}
-    async with httpx2.AsyncClient(limits=limits, timeout=timeout, event_hooks=hooks) as client:
+async def open_hosted(settings: ModelSettings, on_event: Listener) -> AsyncIterator[HostedModel]:
+    async with Client(_stall_seconds(), settings.extra_body) as client:
         model = HostedModel(settings, client)
-        await model.probe()
+        await model.probe(on_event)
         yield model

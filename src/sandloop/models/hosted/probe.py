@@ -1,5 +1,6 @@
 """Asks a self-hosted server what it can do. No completion is requested, and silence is no failure."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from sandloop.core.model import Abilities
 from sandloop.models.names import api_key, public_url
 
 SECONDS = 3
+_UNANSWERED = (httpx2.HTTPError, ValueError, LookupError, TypeError, AttributeError)
 
 Probed = tuple[Abilities, str]
 
@@ -24,12 +26,23 @@ async def probe(client: httpx2.AsyncClient, provider: str, name: str, url: str, 
         response = await client.request(method, address, json=body, headers=_headers(provider), timeout=SECONDS)
         return response.raise_for_status().json()
 
-    with suppress(httpx2.HTTPError, ValueError, LookupError, TypeError, AttributeError):
+    async def ollama() -> Probed:
+        shown = await ask("POST", f"{root}/api/show", {"model": name})
+        listed = shown.get("capabilities", ("tools", "vision"))
+        lengths = re.findall(r"num_ctx\s+(\d+)", shown.get("parameters") or "")
+        with suppress(*_UNANSWERED):  # A model that is loaded has its real context.
+            loaded = (await ask("GET", f"{root}/api/ps"))["models"]
+            lengths += [model["context_length"] for model in loaded if model["name"] in (name, f"{name}:latest")]
+        context = int(lengths[0]) if lengths else None
+        return replace(assumed, tools="tools" in listed, vision="vision" in listed, context_tokens=context), "ollama"
+
+    with suppress(*_UNANSWERED):
         if provider == "ollama":
-            listed = (await ask("POST", f"{root}/api/show", {"model": name}))["capabilities"]
-            return replace(assumed, tools="tools" in listed, vision="vision" in listed), "ollama"
+            return await ollama()
         models = (await ask("GET", f"{url}/models"))["data"]
         entry = next((model for model in models if model["id"] == name), models[0])
+        if entry["owned_by"] == "library":
+            return await ollama()
         continuing = replace(assumed, prefix=True, ruled_out=True)
         if entry["owned_by"] == "vllm":
             return replace(continuing, context_tokens=entry.get("max_model_len")), "vllm"
@@ -41,7 +54,7 @@ async def probe(client: httpx2.AsyncClient, provider: str, name: str, url: str, 
                 vision=props.get("modalities", {}).get("vision", False),
                 context_tokens=props["default_generation_settings"]["n_ctx"],
             ), "llamacpp"
-    return assumed, ""
+    return assumed, "ollama" if provider == "ollama" else ""
 
 
 async def tokenize(client: httpx2.AsyncClient, server: str, name: str, url: str, text: str) -> list[int]:

@@ -1,11 +1,13 @@
 """Builds pydantic-ai's model for each provider, importing that provider's library alone."""
 
 import os
+from collections.abc import Callable
 
 import httpx2
 from pydantic_ai.models import Model
 
 from sandloop.models.names import api_key
+from sandloop.models.roles import Turn
 
 NO_KEY = "none"  # The clients insist on a key, and a server that needs none ignores it.
 
@@ -14,7 +16,13 @@ def ollama_url() -> str:
     return os.environ.get("OLLAMA_BASE_URL") or "http://localhost:11434/v1"
 
 
-def build(provider: str, name: str, base_url: str | None, client: httpx2.AsyncClient) -> Model:
+def build(
+    provider: str,
+    name: str,
+    base_url: str | None,
+    client: httpx2.AsyncClient,
+    fit: Callable[[list[Turn]], list[Turn]] = list,
+) -> Model:
     key = api_key(provider) or NO_KEY
     if provider == "anthropic":
         from pydantic_ai.models.anthropic import AnthropicModel
@@ -26,7 +34,9 @@ def build(provider: str, name: str, base_url: str | None, client: httpx2.AsyncCl
         from pydantic_ai.providers.google import GoogleProvider
 
         return GoogleModel(name, provider=GoogleProvider(api_key=key, base_url=base_url, http_client=client))
-    return _build_on_openai_client(provider, name, base_url, key, client)
+    from sandloop.models.hosted.compatible import adjusted
+
+    return adjusted(_build_on_openai_client(provider, name, base_url, key, client), fit)
 
 
 def _build_on_openai_client(provider: str, name: str, url: str | None, key: str, client: httpx2.AsyncClient) -> Model:

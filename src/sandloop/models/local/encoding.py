@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from jinja2 import TemplateError
+
 from sandloop.core.messages import Call, Message, Reply, System, ToolResult
 from sandloop.core.toolbox import Tool
+from sandloop.models.roles import without_system
 
 # Noncharacters, which Unicode keeps for a program's own use.
 _BREAK = "\ufdd0"
@@ -23,6 +26,10 @@ class Encoder:
         added = tokenizer.added_tokens_decoder.values()
         controls = [token.content for token in added if token.special or token.content.startswith("<")]
         self._control = re.compile("|".join(re.escape(text) for text in controls if len(text) > 1) or "(?!)")
+        self._takes_system = False
+        with suppress(TemplateError):  # Some templates refuse a system turn, and some drop it without a word.
+            trial = [{"role": "system", "content": _REPLY}, {"role": "user", "content": "Hello"}]
+            self._takes_system = _REPLY in tokenizer.apply_chat_template(trial, tokenize=False)
 
     @property
     def takes_tools(self) -> bool:
@@ -53,6 +60,7 @@ class Encoder:
             {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
             for t in tools
         ]
+        turns = turns if self._takes_system else without_system(turns)
         return str(
             self._tokenizer.apply_chat_template(turns, tools=listed or None, add_generation_prompt=True, tokenize=False)
         )

@@ -18,7 +18,7 @@ from sandloop.core.errors import ContextOverflowError, NoToolCallingError, Provi
 from sandloop.core.events import Listener, Notice, Piece
 from sandloop.core.messages import Reply
 from sandloop.core.model import Abilities, ModelEvent, Request
-from sandloop.core.settings import EMBEDDED_MODEL, ModelSettings
+from sandloop.core.settings import EMBEDDED_MODEL, EXAMPLE_MODEL, ModelSettings
 from sandloop.models.local.encoding import Encoder
 from sandloop.models.local.engine import Engine, Job
 from sandloop.models.local.loading import load
@@ -66,7 +66,12 @@ class LocalModel:
         self._context: int = getattr(network.config.get_text_config(), "max_position_embeddings", None) or 2**20
         self._longest = settings.max_reply_tokens or (CPU_REPLY_TOKENS if network.device.type == "cpu" else 2**20)
         self.abilities = Abilities(
-            tools=self._encoder.takes_tools, prefix=True, ruled_out=True, seed=True, context_tokens=self._context
+            tools=self._encoder.takes_tools,
+            prefix=True,
+            ruled_out=True,
+            seed=True,
+            greedy=not self._defaults.do_sample,
+            context_tokens=self._context,
         )
         self.engine = Engine(network)
 
@@ -162,7 +167,7 @@ async def open_local(settings: ModelSettings, on_event: Listener) -> AsyncIterat
         on_event(
             Notice(
                 "The embedded model is small, and only for trying things out. "
-                "Name a stronger one with -m, as in -m openai:gpt-5 or -m ollama:qwen3."
+                f"Name a stronger one with -m, as in -m {EXAMPLE_MODEL}."
             )
         )
     network, tokenizer = await _abandonable(lambda: load(name, dtype))

@@ -1,0 +1,60 @@
+"""Tells secrets from ordinary values, so that they can be kept out of what is stored and shown."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+HIDDEN = "[key]"
+
+_SECRET_NAME = re.compile(
+    r"(?:^|_)(?:api_?keys?|key|secrets?|passw(?:or)?d|pass|credentials?|auth|authorization|bearer|cookie|signature)$"
+    r"|(?:^|_)(?:secret|private_key|access_key)_"
+    r"|(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)(?<!stop_)token$"
+)
+_NO_SECRET = re.compile(r"(?:cache|routing|idempotency)_key$")
+_STAND_IN = re.compile(r"placeholder|no.?key|not.?needed|required|dummy|example|your.", re.IGNORECASE)
+_RANDOM = re.compile(r"^sk-|\d\D*[a-zA-Z]|[a-zA-Z]\D*\d|[a-z][A-Z]")
+
+
+def looks_like_a_key(value: str) -> bool:
+    """False for a stand-in such as `placeholder`, which a server without keys is given and a text may well hold."""
+    return len(value) >= 16 and not _STAND_IN.search(value) and bool(_RANDOM.search(value))
+
+
+def _is_secret(name: object, value: Any) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", str(name)).lower()
+    named = _SECRET_NAME.search(words) and not _NO_SECRET.search(words)
+    return bool(named) and isinstance(value, str | list | Mapping)
+
+
+def hidden(body: Any) -> Any:
+    """A JSON value with `HIDDEN` under each name that stands for a secret, at any depth."""
+    if isinstance(body, Mapping):
+        return {name: HIDDEN if _is_secret(name, value) else hidden(value) for name, value in body.items()}
+    return [hidden(item) for item in body] if isinstance(body, list | tuple) else body
+
+
+def secrets_in(body: Any, *, secret: bool = False) -> Iterator[str]:
+    """The texts that `hidden` takes out."""
+    if isinstance(body, Mapping):
+        for name, value in body.items():
+            yield from secrets_in(value, secret=secret or _is_secret(name, value))
+    elif isinstance(body, list | tuple):
+        for item in body:
+            yield from secrets_in(item, secret=secret)
+    elif secret and isinstance(body, str) and body:
+        yield body
+
+
+def blanked(value: Any, secrets: Iterable[str]) -> Any:
+    """A JSON value with `HIDDEN` in place of each secret in its texts."""
+    secrets = sorted(secrets, key=len, reverse=True)
+    if not secrets:
+        return value
+    if isinstance(value, str):
+        for secret in secrets:
+            value = value.replace(secret, HIDDEN)
+        return value
+    if isinstance(value, Mapping):
+        return {name: blanked(item, secrets) for name, item in value.items()}
+    return [blanked(item, secrets) for item in value] if isinstance(value, list | tuple) else value
