@@ -71,7 +71,7 @@ def memory(pids):
 
 def floor():
     links = [word for name in ("bin", "lib", "lib64") for word in ("--symlink", f"usr/{name}", f"/{name}")]
-    command = [program.find(), "--unshare-all", "--overlay-src", "/usr", "--tmp-overlay", "/usr", *links]
+    command = [program.installed()[0], "--unshare-all", "--overlay-src", "/usr", "--tmp-overlay", "/usr", *links]
     return subprocess.Popen([*command, "--proc", "/proc", "--dev", "/dev", "bash"], bufsize=0, stdin=-1, stdout=-1)
 
 

@@ -4,7 +4,8 @@ What `__all__` lists is public and stays compatible. The rest is private.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+
+TYPE_CHECKING = False  # Importing `typing` would be most of the time before the command can handle Ctrl-C.
 
 if TYPE_CHECKING:
     from sandloop.core.errors import ProviderError, SandboxError, SandloopError, UsageError

@@ -1,3 +1,18 @@
-from sandloop.cli.main import main
+"""The entry point. It imports nothing slow until Ctrl-C is taken care of."""
 
-main()
+import os
+import signal
+
+
+def main() -> None:
+    # Until a command has something to save, and takes the signal over, there is nothing to clean up. An exception
+    # raised in the middle of an import could come out as any other.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, lambda *_: os._exit(130))
+    from sandloop.cli import main as command
+
+    command.main()
+
+
+if __name__ == "__main__":
+    main()

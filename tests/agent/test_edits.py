@@ -10,7 +10,7 @@ contents = st.lists(st.sampled_from([b"a", b"b", b"\t", b"\n", b"\r\n", b"\r", b
 
 
 @seeded
-@given(contents, contents, st.sampled_from([b"", b"new", b"\\1", b"\xc3\xa9"]))
+@given(contents, contents, st.sampled_from([b"", b"new", b"\\1"]))
 def test_a_replacement_touches_nothing_else(before, after, new):
     edited, line = replace_once(before + b"(OLD)" + after, b"(OLD)", new)
     assert (edited, line) == (before + new + after, before.count(b"\n") + 1)
@@ -51,3 +51,29 @@ def test_overlapping_matches_are_two():
 )
 def test_a_missing_last_newline_stays_missing(data, after, wanted):
     assert insert_lines(data, after, b"x\n") == wanted
+
+
+@pytest.mark.parametrize(
+    ("data", "new"),
+    [
+        ("名前=1\n".encode("shift-jis"), "住所=2"),
+        ("café\n".encode("latin-1"), "thé"),
+        ("名前=1\n".encode("iso-2022-jp"), "住所=2"),
+        (b"\xff\xfea\x00=\x001\x00\n\x00", "b=2"),
+        ("a=1\n".encode("utf-16-be"), "b=2"),
+    ],
+)
+def test_no_file_gets_a_second_encoding(data, new):
+    with pytest.raises(BadCallError, match="not UTF-8"):
+        insert_lines(data, 1, new.encode())
+    with pytest.raises(BadCallError, match="not UTF-8"):
+        replace_once(data, b"\n", new.encode())
+
+
+def test_half_a_character_is_not_replaced():
+    with pytest.raises(BadCallError, match="middle of a character"):
+        replace_once("表\n".encode("shift-jis"), b"\\", b"/")
+
+
+def test_a_byte_order_mark_stays_first():
+    assert insert_lines(b"\xef\xbb\xbfa=1\n", 0, b"b=2") == b"\xef\xbb\xbfb=2\na=1\n"

@@ -33,6 +33,16 @@ def test_the_answer_file_wins_over_the_last_text(run, scripted):
     assert (result.answer, result.files) == ("7", ["answer.txt"])
 
 
+@pytest.mark.parametrize(
+    ("arguments", "answer"),
+    [({"answer": "42"}, "42"), ({"answer": [4, 2]}, "[4, 2]"), ({"final_answer": 0}, "0"), ({"summary": "Done."}, "7")],
+)
+def test_the_answer_that_submit_is_given_is_the_answer(run, scripted, arguments, answer):
+    server = scripted(bash("echo 7 >output/answer.txt"), Say("So:", [("submit", arguments)]))
+    assert run(server).answer == answer
+    assert "answer" in server.requests[0]["tools"][-1]["function"]["parameters"]["properties"]
+
+
 def test_several_calls_all_run_in_order(run, scripted):
     calls = [("execute_bash", {"command": command}) for command in ("cd /tmp; A=1", "exit 3", "pwd; echo $A")]
     server = scripted(Say(calls=calls), "ok")

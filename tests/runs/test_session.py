@@ -155,10 +155,10 @@ async def test_a_cancelled_run_keeps_its_folder_and_goes_on_with_a_valid_history
 async def test_an_interruption_while_the_files_are_saved_keeps_the_answer(scripted, monkeypatch):
     collect = RunFolder.collect
 
-    async def interrupted_once(*arguments):
+    async def interrupted_once(*arguments, **options):
         monkeypatch.undo()
         asyncio.current_task().cancel()
-        return await collect(*arguments)
+        return await collect(*arguments, **options)
 
     out = Path("out").absolute()
     monkeypatch.setattr(RunFolder, "collect", interrupted_once)
@@ -191,6 +191,7 @@ def test_a_run_folder_of_format_1_opens_and_goes_on(scripted):
     server = scripted(bash("cat output/n.txt"), "ok")
     sandloop.run("Again.", continue_=SAMPLE, **server.options)
     assert server.told() == "42"
+    assert server.requests[0]["tools"][-1]["function"]["parameters"]["properties"] == {}  # As when it began.
 
 
 def test_a_folder_of_a_later_format_asks_for_an_upgrade():

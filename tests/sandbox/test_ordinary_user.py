@@ -43,7 +43,16 @@ def as_user():
 
     def as_user(*arguments):
         folders = sorted({REPOSITORY, Path(sys.prefix), Path(sys.base_prefix)})
-        command = [program.find(), "--die-with-parent", "--dev-bind", "/", "/", *view_of(*folders), "--cap-add", "ALL"]
+        command = [
+            program.installed()[0],
+            "--die-with-parent",
+            "--dev-bind",
+            "/",
+            "/",
+            *view_of(*folders),
+            "--cap-add",
+            "ALL",
+        ]
         command += ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups", "--inh-caps=-all"]
         command += [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={home}/tmp"]
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from sandloop.core.errors import SandboxError, UsageError
 from sandloop.core.settings import Folders, SandboxSettings
 from sandloop.sandbox import check_settings, diagnose, input_files, open_sandbox, recipes
+from sandloop.sandbox.originals import originals_of
 from sandloop.sandbox.plan import Plan
 
 STARTED = '{"type": "started"}\n'
@@ -65,7 +67,6 @@ def test_input_files_leave_out_secrets_and_our_own_results(lay, monkeypatch):
     ("bwrap", "problem"),
     [
         (None, "bubblewrap is not installed"),
-        ("echo bubblewrap 0.9.0", "too old"),
         ('[ "$1" = --version ] && echo bubblewrap 0.11.0 || echo "bwrap: No permissions" >&2', "No permissions"),
     ],
 )
@@ -89,14 +90,16 @@ async def test_the_doctor_finds_a_working_sandbox():
     assert findings["registries"].ok
 
 
-def test_setup_does_not_run_again_for_a_new_run_folder_in_its_input(lay):
+async def test_setup_does_not_run_again_for_a_new_run_folder_in_its_input(lay):
     folder = lay("app", {"needs.txt": "a", "runs/1/events.jsonl": STARTED})
 
-    def key():
-        return recipes.setup(Plan.of(SandboxSettings((folder,), setup="cat input/app/needs.txt"))).key
+    async def key():
+        plan = Plan.of(SandboxSettings((folder,), setup="cat input/app/needs.txt"))
+        async with originals_of(plan.inputs) as originals:
+            return recipes.setup(replace(plan, originals=originals)).key
 
-    first = key()
+    first = await key()
     os.utime(lay("app", {"runs/2/events.jsonl": STARTED}) / "runs", (1, 1))
-    assert key() == first
+    assert await key() == first
     lay("app", {"needs.txt": "ab"})
-    assert key() != first
+    assert await key() != first

@@ -2,9 +2,10 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
+from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, Field, JsonValue, ValidationError
 
 from sandloop.core.toolbox import BASH, EDITOR, SUBMIT, Tool
 
@@ -41,7 +42,26 @@ class EditorArguments(BaseModel, coerce_numbers_to_str=True):
     view_range: Annotated[tuple[int, int] | None, BeforeValidator(_range)] = None
 
 
+class SubmitArguments(BaseModel, extra="allow"):
+    answer: JsonValue = Field(None, validation_alias=AliasChoices("answer", "final_answer"))
+
+    def given(self) -> str | None:
+        return _as_answer(self.answer)
+
+    def stray(self) -> str | None:
+        """The one argument, if that has a name of the model's own making."""
+        others = list((self.model_extra or {}).values())
+        return _as_answer(others[0]) if len(others) == 1 else None
+
+
+def _as_answer(value: JsonValue) -> str | None:
+    return None if value is None else (value if isinstance(value, str) else json.dumps(value)).strip() or None
+
+
 def parse(kind: type[Arguments], text: str) -> Arguments:
+    if text.lstrip().startswith('"{'):  # Some servers encode them twice.
+        with suppress(ValueError):
+            text = json.loads(text)
     try:
         return kind.model_validate_json(text.strip() or "{}")
     except ValidationError as error:
@@ -88,7 +108,16 @@ TOOLS = (
     ),
     Tool(
         SUBMIT,
-        "Say that you have finished, once your answer and files are in the output folder.",
-        {"type": "object", "properties": {}},
+        "Say that you have finished, once the files that you were asked for are in the output folder.",
+        {"type": "object", "properties": {"answer": _text("Your answer, unless it is in answer.txt there.")}},
     ),
 )
+_FIRST_SUBMIT = Tool(
+    SUBMIT,
+    "Say that you have finished, once your answer and files are in the output folder.",
+    {"type": "object", "properties": {}},
+)
+
+
+def tools_of(edition: int) -> tuple[Tool, ...]:
+    return TOOLS if edition > 1 else (*TOOLS[:-1], _FIRST_SUBMIT)

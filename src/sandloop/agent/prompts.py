@@ -2,11 +2,17 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 
 from sandloop.core.messages import Call, Reply, System, ToolResult, User
 from sandloop.core.settings import Folders
 from sandloop.core.toolbox import BASH
+
+# Raised whenever the built-in wording changes. Stored runs, evaluations and trainings say which they began under.
+# 2: `submit` takes an answer; a sandbox without a network says so; the rows of a data set show their choices and none
+# of their files' text, and are treated alike in both modes.
+EDITION = 2
 
 EMPTY = "Your reply was empty. Go on with the task, or give your answer."
 CUT_OFF = "Your reply hit the length limit and was cut off. Go on in shorter steps, or give your answer."
@@ -18,9 +24,18 @@ NOT_A_CALL = (
 NO_ANSWER = "You have left no answer and no files. Reply with your answer, or make the files and submit again."
 INTERRUPTED = "The run was interrupted before this call had a result. It may have run in part, or not at all."
 NEW_SANDBOX = (
-    "(The computer has been restarted. Your edits to the inputs, and the output folder, are kept. "
-    "Other files, installed packages and the shell's state are gone.)"
+    "(The computer has been restarted. Your edits to the inputs are kept, except in .git and in what .gitignore "
+    "ignores, and so are the regular files in the output folder. Other files, added packages and the shell's state "
+    "are gone.)"
 )
+LOST = "(The user has removed or changed some of that work since, so look before you rely on it.)"
+_ONLINE = "Explore it, and install what you need."
+_OFFLINE = "Explore it. It has no network{but}, so work with the programs that are there."
+# Where modes are compared, only the task says what form the answer takes.
+_NEUTRAL = {
+    "reply with the answer alone, or write it to": "reply with your answer, or write it to",
+    ", and end your reply with the final answer.": ". When you have finished, reply with your answer.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +51,16 @@ class Prompt:
 
     def task(self, task: str, inputs: str) -> str:
         return self._fill(self.instance_prompt, task, inputs)
+
+    def fitted(self, *, reachable: Sequence[str] | None, neutral: bool) -> "Prompt":
+        """`reachable` are the only hosts, if the network is off."""
+        changes = dict(_NEUTRAL) if neutral else {}
+        if reachable is not None:
+            changes[_ONLINE] = _OFFLINE.format(but=f" but {', '.join(reachable)}" if reachable else "")
+        text = self.system_prompt
+        for old, new in changes.items():
+            text = text.replace(old, new)
+        return replace(self, system_prompt=text)
 
     def _fill(self, template: str, task: str, inputs: str) -> str:
         """Like `str.format`, except that other braces, as in `\\boxed{}`, stay as they are."""

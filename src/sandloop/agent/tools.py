@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 
-from sandloop.agent.arguments import TOOLS, BadCallError, BashArguments, EditorArguments, parse
+from sandloop.agent.arguments import TOOLS, BadCallError, BashArguments, EditorArguments, SubmitArguments, parse
 from sandloop.agent.editor import edit
 from sandloop.core.events import Notice, Output
 from sandloop.core.messages import Call, ToolResult
-from sandloop.core.sandbox import Completed, Sandbox
+from sandloop.core.sandbox import Completed, Workspace
+from sandloop.core.screen import shown
 from sandloop.core.settings import SandboxSettings
 from sandloop.core.toolbox import BASH, EDITOR, SUBMIT, Handover, Tool, ToolEvent
 
@@ -38,9 +39,11 @@ class NoTools:
 class SandboxTools:
     """A shell, an editor and `submit`. `check` is a command that must pass before the work counts as done."""
 
-    tools: Sequence[Tool] = TOOLS
-
-    def __init__(self, box: Sandbox, settings: SandboxSettings, check: str | None = None) -> None:
+    def __init__(
+        self, box: Workspace, settings: SandboxSettings, check: str | None = None, tools: Sequence[Tool] = TOOLS
+    ) -> None:
+        self.tools = tools
+        self._submitted = SubmitArguments(answer=None)
         self._box = box
         self._folders = settings.folders
         self._timeout = settings.timeout
@@ -48,6 +51,7 @@ class SandboxTools:
         self._old_answer = b""
 
     async def begin(self) -> None:
+        self._submitted = SubmitArguments(answer=None)
         self._old_answer, _ = await self._look()
 
     async def use(self, call: Call) -> AsyncGenerator[ToolEvent | ToolResult, None]:
@@ -61,13 +65,14 @@ class SandboxTools:
                             yield ToolResult(call.id, call.name, self._describe(event), failed=event.exit_code != 0)
             elif call.name == EDITOR:
                 text, image = await edit(self._box, parse(EditorArguments, call.arguments))
-                yield ToolResult(call.id, call.name, text, image=image)
+                yield ToolResult(call.id, call.name, await self._with_news(text), image=image)
             elif call.name == SUBMIT:
+                self._submitted = parse(SubmitArguments, call.arguments)
                 yield ToolResult(call.id, call.name, "Received.")
             else:
                 raise BadCallError(f"There is no tool {call.name}. The tools are {BASH}, {EDITOR} and {SUBMIT}.")
         except BadCallError as error:
-            yield ToolResult(call.id, call.name, str(error), failed=True)
+            yield ToolResult(call.id, call.name, await self._with_news(str(error)), failed=True)
 
     async def finish(self, *, final: bool) -> AsyncGenerator[ToolEvent | Handover, None]:
         objection = None
@@ -80,7 +85,12 @@ class SandboxTools:
         if stamp and stamp != self._old_answer:
             with suppress(OSError):  # It is no regular file.
                 answer = await self._box.read(f"{self._folders.output_dir}/answer.txt", limit=ANSWER_BYTES)
-        yield Handover(answer.decode(errors="replace").strip() or None, has_files, objection)
+        submitted, self._submitted = self._submitted, SubmitArguments(answer=None)
+        written = answer.decode("utf-8-sig", errors="replace").strip()
+        yield Handover(submitted.given() or written or submitted.stray(), has_files, objection)
+
+    async def _with_news(self, text: str) -> str:
+        return "\n".join([text, *(f"[sandbox: {note}]" for note in await self._box.news())])
 
     async def _look(self) -> tuple[bytes, bool]:
         """What tells one version of the answer file from another, and whether there is any other output file."""
@@ -94,7 +104,7 @@ class SandboxTools:
         done = await self._box.exec(["bash", "-c", f"exec 2>&1\n{check}"], timeout=self._timeout)
         if done.exit_code == 0 and not done.timed_out:
             return None
-        output = done.stdout[-CHECK_CHARACTERS:].decode(errors="replace")
+        output = shown((done.stdout[-(2**20) :] + done.stderr).decode(errors="replace"))[-CHECK_CHARACTERS:]
         outcome = self._describe(Completed(output, done.exit_code, done.timed_out))
         return f"You have not finished: the check `{check}` failed. Mend the cause, then finish again.\n{outcome}"
 
@@ -106,7 +116,7 @@ class SandboxTools:
             unread = (unread + text[-LIVE_CHARACTERS:])[-LIVE_CHARACTERS:]
             changed.set()
 
-        running = asyncio.create_task(self._box.run(command, on_output=on_output))
+        running = asyncio.create_task(self._box.run_as_shown(command, on_output))
         running.add_done_callback(lambda _: changed.set())
         try:
             while unread or not running.done():

@@ -56,6 +56,7 @@ def _sandloop(
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"  # Not a line of source.
+    warnings.filterwarnings("ignore", "Sampling parameters")  # A notice says so, by the option's name.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -63,6 +64,10 @@ def main() -> None:
     except SandloopError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(WRONG_USE if isinstance(error, UsageError) else FAILED)
+    except OSError as error:  # A full disk, or a folder that has gone.
+        where = f"{error.filename}: " if error.filename else ""
+        print(printable(f"error: {where}{error.strerror or error}; mend that, and run it again"), file=sys.stderr)
+        sys.exit(FAILED)
     except SystemExit as end:
         if end.code == INTERRUPTED:  # Python would wait for an abandoned download to finish.
             sys.stdout.flush()

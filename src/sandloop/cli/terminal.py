@@ -138,7 +138,7 @@ class Terminal:
             self._print(f"  {result.folder / FILES / name}".replace("\n", "\\n"))
         if len(result.files) > LISTED_FILES:
             self._print(f"  and {len(result.files) - LISTED_FILES:,} more files")
-        if (patch := result.folder / PATCH).exists():
+        if os.path.exists(patch := result.folder / PATCH):
             self._print(f"  {patch} (changes to the inputs, for git apply)")
             if command := apply_command(patch, self._inputs):
                 self._print(f"To apply them: {command}", "dim")

@@ -21,6 +21,7 @@ def view(
     """Browse runs, evaluations and trainings."""
     require_serve()
     from sandloop.cli.signals import run_until_signalled
+    from sandloop.runs.writing import write_atomically
     from sandloop.serve.atif import trajectory_json
     from sandloop.serve.view.pages import standalone_page
 
@@ -30,7 +31,10 @@ def view(
         if path:
             text = make(folder)
             try:
-                path.write_text(text, encoding="utf-8", errors="backslashreplace")
+                data = text.encode(errors="backslashreplace")
+                # A device or a link, such as /dev/stdout, cannot be replaced.
+                is_special = path.is_symlink() or (path.exists() and not path.is_file())
+                path.write_bytes(data) if is_special else write_atomically(path, data)
             except OSError as error:
                 raise UsageError(f"cannot write {path}: {error.strerror}") from None
     if not (html or atif):

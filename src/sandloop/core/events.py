@@ -18,6 +18,7 @@ class Started:
     system: str
     history: tuple[User | Reply | ToolResult, ...] = ()  # The conversation that this run goes on from.
     title: str = ""  # The start of the task, where that was known.
+    edition: int = 1  # Of the built-in wording.
     type: Literal["started"] = field(default="started", repr=False)
 
 
@@ -61,6 +62,7 @@ class Finished:
     usage: Usage
     tokens: int  # Each counted once, however often it was sent.
     error: str | None = None
+    patch_bytes: int = 0  # The size of `changes.patch`.
     type: Literal["finished"] = field(default="finished", repr=False)
 
 

@@ -76,22 +76,49 @@ class Sandbox(Protocol):
         ...
 
 
+@dataclass(frozen=True, slots=True)
+class Exported:
+    """What has been copied out of a folder."""
+
+    names: list[str]  # Relative, and sorted.
+    failure: str | None = None  # Why some could not be written.
+
+
 class Workspace(Sandbox, Protocol):
-    """A sandbox as a run sees it: with the means to get results out."""
+    """A sandbox as a run sees it: with the means to get results out. Asking again costs only what has changed."""
 
     @property
     def fingerprint(self) -> str:
         """A short digest of the packages that the sandbox starts with."""
         ...
 
-    async def export(self, folder: str, destination: Path) -> list[str]:
-        """Copy out a folder's regular files, and give their relative paths, sorted. Links are left behind."""
+    async def run_as_shown(self, command: str, on_output: Callable[[str], None]) -> Completed:
+        """As `run`, with the output as a terminal would leave it: of a progress bar, only the last state."""
         ...
 
-    async def input_patch(self) -> bytes:
-        """The changes to the inputs, for `git apply`; empty if there are none."""
+    async def news(self) -> list[str]:
+        """What the limits and the gate have done to background jobs, and no command's output has said."""
         ...
 
-    async def apply_input_patch(self, patch: bytes, inputs: int | None = None) -> None:
-        """Redo what `input_patch` gave for these inputs, or the first `inputs` of them, unless it is done already."""
+    async def import_files(self, folder: str, files: Mapping[str, Path]) -> None:
+        """Copy files of the host into a folder, under these names."""
+        ...
+
+    async def mirror(self, folder: str, destination: Path, draft: Path, *, verify: bool = False) -> Exported:
+        """Make `destination` hold a folder's regular files. Each is written to `draft` first.
+
+        With `verify`, copies that someone has removed are made again.
+        """
+        ...
+
+    async def input_changes(self) -> list[bytes]:
+        """The changes to the inputs, as the parts of a patch for `git apply`."""
+        ...
+
+    async def warn_of_gaps(self) -> None:
+        """Give a notice for each thing that the copies and the patch lack."""
+        ...
+
+    async def apply_input_patch(self, patch: bytes) -> None:
+        """Redo a patch that was made for these inputs, unless it is done already. A damaged one is a `ValueError`."""
         ...

@@ -58,3 +58,15 @@ def blanked(value: Any, secrets: Iterable[str]) -> Any:
     if isinstance(value, Mapping):
         return {name: blanked(item, secrets) for name, item in value.items()}
     return [blanked(item, secrets) for item in value] if isinstance(value, list | tuple) else value
+
+
+def without_hidden(body: Any) -> Any:
+    """A JSON value without the names whose values were hidden."""
+    if isinstance(body, Mapping):
+        return {name: without_hidden(value) for name, value in body.items() if value != HIDDEN}
+    return [without_hidden(item) for item in body] if isinstance(body, list) else body
+
+
+def shareable(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored settings as a page may show them. An earlier release kept `--extra-body` as it was given."""
+    return {name: hidden(value) if name == "extra_body" else value for name, value in settings.items()}

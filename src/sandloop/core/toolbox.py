@@ -25,7 +25,7 @@ class Tool:
 class Handover:
     """What the model has left behind when it says that it has finished."""
 
-    answer: str | None = None  # The answer file, if it was written in this turn.
+    answer: str | None = None  # What `submit` was given, or the answer file if it was written in this turn.
     has_files: bool = False
     objection: str | None = None  # Why the work is not accepted; it goes back to the model.
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
@@ -13,6 +14,7 @@ from sandloop import sandbox
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, Notice, ignore
 from sandloop.core.sandbox import Sandbox
+from sandloop.core.secrets import without_hidden
 from sandloop.core.settings import Mode, NetworkMode, SandboxKind, ToolCalls
 from sandloop.runs.folder import Result
 from sandloop.runs.reading import Earlier
@@ -109,9 +111,14 @@ def new_session(
     task: str | None, out: PathLike | None, earlier: Earlier | None, on_event: Listener, options: Mapping[str, Any]
 ) -> Session:
     settings = settings_from(**(continued_options(earlier.settings, options) if earlier else options))
+    if earlier and earlier.history:
+        settings = replace(settings, edition=earlier.edition)
     session = Session(settings, Path(out).expanduser() if out else None, task=task, earlier=earlier, on_event=on_event)
     if earlier and (lost := sorted(set(earlier.settings.get("env", ())) - set(settings.recorded()["env"]))):
         on_event(Notice(f"The earlier run had --env {', '.join(lost)}; give that again if it is needed.", "warning"))
+    stored = earlier and earlier.settings.get("extra_body")
+    if stored and settings.model.extra_body == without_hidden(stored) != stored:
+        on_event(Notice("The earlier run had a secret in --extra-body; give that again if it is needed.", "warning"))
     return session
 
 

@@ -6,19 +6,24 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sandloop.core.errors import UsageError
+from sandloop.core.errors import SandboxError, SaveError, UsageError
 from sandloop.core.events import Event, Live, StopReason
 from sandloop.core.messages import Reply, Usage
 from sandloop.core.sandbox import Workspace
+from sandloop.core.secrets import blanked, looks_like_a_key
+from sandloop.runs.writing import DRAFT_SUFFIX, Rewritten, write_atomically
 
 FORMAT = 1
 EVENTS, RESULT, FILES, PATCH = "events.jsonl", "result.json", "files", "changes.patch"
+_FILE_DRAFT = f".file{DRAFT_SUFFIX}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,65 +51,130 @@ def default_folder(label: str) -> Path:
     return Path("runs", "-".join(filter(None, [time.strftime("%Y%m%d-%H%M%S"), words, secrets.token_hex(2)])))
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """A reader sees the old file or the new one, never a half."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(data)
-    partial.replace(path)
-
-
 class RunFolder:
-    """A run folder that is being written."""
+    """A run folder that is being written. What cannot be written is noted in `failure`, and costs nothing else."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, keys: Iterable[str] = ()) -> None:
         self.path = path
-        self._new_folders = [folder for folder in (path, *path.parents) if not os.path.exists(folder)]
+        self.files: list[str] = []
+        self.patch_bytes = 0
+        self._at = path.absolute()
+        self._secrets = list(filter(looks_like_a_key, keys))
+        self._new_folders = [folder for folder in (self._at, *self._at.parents) if not os.path.exists(folder)]
+        self._patch = Rewritten(self._at / PATCH)
+        self._unwritten = b""
+        self._failures: dict[str, str] = {}
         try:
             path.mkdir(parents=True, exist_ok=True)
             if any(path.iterdir()):
                 raise UsageError(f"{path} is not empty; give --out a new folder, or go on from it with --continue")
-            self._events = (path / EVENTS).open("x", encoding="utf-8", errors="backslashreplace")
+            self._events = (path / EVENTS).open("x+b", buffering=0)
             (path / FILES).mkdir()
         except OSError as error:
             raise UsageError(f"cannot write in {path}: {error.strerror}; give --out another folder") from None
-        with suppress(
-            OSError
-        ):  # The lock tells a viewer a live run from a killed one. Not every file system has locks.
+        with suppress(OSError):  # The lock tells a live run from a killed one. Not every file system has locks.
             fcntl.flock(self._events, fcntl.LOCK_EX)
+
+    @property
+    def failure(self) -> str | None:
+        """What the folder lacks, and why."""
+        if not os.path.exists(self._at / EVENTS):
+            return f"{self.path / EVENTS} was moved or deleted during the run"
+        return f"in {self.path}, {'; '.join(self._failures.values())}" if self._failures else None
+
+    def start_from(self, files: Mapping[str, Path], patch: bytes) -> None:
+        """Take over an earlier run's work. That comes before the first event, which makes this a run to go on from."""
+        try:
+            for name, source in files.items():
+                (self._at / FILES / name).parent.mkdir(parents=True, exist_ok=True)
+                Path(shutil.copy(source, self._at / _FILE_DRAFT)).replace(self._at / FILES / name)
+            self._patch.write([patch] if patch else [])
+        except OSError as error:
+            self.discard()
+            raise UsageError(f"cannot copy the earlier run's files to {self.path}: {error}; mend that") from None
+        self.files, self.patch_bytes = sorted(files), len(patch)
 
     def append(self, event: Event) -> None:
         if isinstance(event, Live):
             return
         fields = asdict(replace(event, sample=None) if isinstance(event, Reply) else event)
         fields.pop("sample", None)
-        line = json.dumps({"type": fields.pop("type"), "time": round(time.time(), 3), **fields}, ensure_ascii=False)
-        print(line, file=self._events, flush=True)
+        self._append(self._encoded({"type": fields.pop("type"), "time": round(time.time(), 3), **fields}))
 
-    async def collect(self, box: Workspace, output_dir: str) -> list[str]:
-        """Bring `files/` and `changes.patch` up to date. If that fails, an earlier turn's are still there."""
-        partial = self.path / f".{FILES}.partial"
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir()
-        files = await box.export(output_dir, partial)
-        shutil.rmtree(self.path / FILES)
-        partial.rename(self.path / FILES)
-        if patch := await box.input_patch():
-            write_atomically(self.path / PATCH, patch)
-        else:
-            (self.path / PATCH).unlink(missing_ok=True)
-        return files
+    def _append(self, lines: bytes) -> None:
+        """Lines that cannot be written whole wait for the next ones."""
+        self._unwritten += lines
+        end = self._events.tell()
+        with self._noting(EVENTS):
+            try:
+                left = memoryview(self._unwritten)
+                while left:
+                    left = left[self._events.write(left) :]
+            except OSError:
+                self._events.truncate(self._events.seek(end))
+                raise
+            self._unwritten = b""
+
+    async def collect(self, box: Workspace, output_dir: str, *, last: bool = False) -> None:
+        """Bring `files/` and `changes.patch` up to date. What fails stays as it was. `last` is for a turn's end."""
+        with self._noting(FILES):
+            exported = await box.mirror(output_dir, self._at / FILES, self._at / _FILE_DRAFT, verify=last)
+            self.files = exported.names
+            if exported.failure:
+                raise SaveError(exported.failure)
+        with self._noting(PATCH):
+            parts = await box.input_changes()
+            if last and not (self._at / PATCH).exists():
+                self._patch.settle()
+            self._patch.write(parts)
+            self.patch_bytes = sum(map(len, parts))
+        if last:
+            self._patch.settle()
+            await box.warn_of_gaps()
 
     def write_result(self, result: Result) -> None:
-        text = json.dumps(result.as_json(), indent=2, ensure_ascii=False)
-        write_atomically(self.path / RESULT, f"{text}\n".encode(errors="backslashreplace"))
+        with self._noting(RESULT):
+            write_atomically(self._at / RESULT, self._encoded(result.as_json(), indent=2))
+
+    async def rescue(self, box: Workspace | None, output_dir: str, result: Result) -> Path | None:
+        """Write the whole run again in a temporary folder, if that goes better."""
+        with suppress(OSError, UsageError), closing(RunFolder(Path(tempfile.mkdtemp(prefix="sandloop-run-")))) as other:
+            other._secrets = self._secrets
+            self._events.seek(0)
+            other._append(self._events.readall() + self._unwritten)
+            if box:
+                await other.collect(box, output_dir)
+            other.write_result(replace(result, files=other.files))
+            if not other.failure:
+                return other.path
+            shutil.rmtree(other.path)
+        return None
 
     def close(self) -> None:
+        self._patch.settle()
         self._events.close()
 
     def discard(self) -> None:
         """Take back what was made, for a run that was refused before it began."""
         self.close()
-        (self.path / EVENTS).unlink()
-        for folder in (self.path / FILES, *self._new_folders):
-            if not any(folder.iterdir()):
+        shutil.rmtree(self._at / FILES, ignore_errors=True)
+        with suppress(OSError):
+            for name in (EVENTS, PATCH, _FILE_DRAFT):
+                (self._at / name).unlink(missing_ok=True)
+            for folder in self._new_folders:
                 folder.rmdir()
+
+    def _encoded(self, value: dict[str, Any], indent: int | None = None) -> bytes:
+        text = json.dumps(blanked(value, self._secrets), indent=indent, ensure_ascii=False)
+        return f"{text}\n".encode(errors="backslashreplace")
+
+    @contextmanager
+    def _noting(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except SaveError as error:
+            self._failures[name] = str(error)
+        except (OSError, SandboxError) as error:
+            self._failures[name] = f"{name} could not be written ({getattr(error, 'strerror', None) or error})"
+        else:
+            self._failures.pop(name, None)

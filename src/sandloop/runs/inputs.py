@@ -20,14 +20,19 @@ COUNTED_BYTES = 2**16
 PLAIN_BYTES = 32 * 2**20  # Several times the longest context of any model.
 
 
-def glimpse(settings: SandboxSettings, files: Mapping[str, bytes]) -> str:
-    """The inputs' names and first lines. Without them a small model guesses at separators and columns."""
+def glimpse(settings: SandboxSettings, files: Mapping[str, bytes], *, files_unseen: bool = False) -> str:
+    """The inputs' names and first lines. Without them a small model guesses at separators and columns.
+
+    `files_unseen` gives only the names of `files`: those of a data set's row may hold its answer in their first lines.
+    """
     found = list(islice(_sources(settings, files), NAMED_FILES + 1))
     folder = settings.folders.input_dir
     if len(found) > GLIMPSED_FILES:
         more = ["... and more"] if len(found) > NAMED_FILES else []
         return "\n".join([f"Files in {folder}:", *(name for name, _ in found[:NAMED_FILES]), *more])
-    return "\n\n".join(_glimpse(f"{folder}/{name}", source) for name, source in found)
+    unseen = [name for name, _ in found if files_unseen and name in files]
+    seen = [_glimpse(f"{folder}/{name}", source) for name, source in found if name not in unseen]
+    return "\n\n".join([*seen, "\n".join([f"Files in {folder}:", *unseen])] if unseen else seen)
 
 
 def whole_text(settings: SandboxSettings, files: Mapping[str, bytes]) -> str:
@@ -66,8 +71,8 @@ def _is_binary(data: bytes) -> bool:
 
 
 def _glimpse(path: str, source: Path | bytes) -> str:
-    size = source.stat().st_size if isinstance(source, Path) else len(source)
     data = _read(path, source, COUNTED_BYTES)
+    size = source.stat().st_size if isinstance(source, Path) else len(source)
     if _is_binary(data) or not data:
         return f"File {path} ({'binary, ' if data else ''}{size:,} bytes)"
     lines = data.decode("utf-8-sig", errors="replace").splitlines()

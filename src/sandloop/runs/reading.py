@@ -9,12 +9,14 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
-from pydantic import Field, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Finished, Recorded, Started
 from sandloop.core.messages import Reply, ToolResult, User
-from sandloop.runs.folder import EVENTS, FILES, FORMAT, PATCH
+from sandloop.core.settings import Mode
+from sandloop.runs.folder import EVENTS, FILES, FORMAT, PATCH, RESULT
+from sandloop.runs.writing import DRAFT_SUFFIX
 
 _KNOWN_TYPES = {kind.__dataclass_fields__["type"].default for kind in get_args(Recorded)}
 
@@ -64,6 +66,16 @@ def output_files(folder: Path) -> Iterator[tuple[str, Path]]:
             yield path.relative_to(root).as_posix(), path
 
 
+class _Needed(BaseModel):
+    """What going on cannot do without, of the recorded settings."""
+
+    model: str
+    mode: Mode
+    inputs: list[str]
+    env: list[str] = []
+    extra_body: dict[str, Any] | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Earlier:
     """A run to go on from."""
@@ -72,20 +84,53 @@ class Earlier:
     settings: dict[str, Any]
     system: str
     history: tuple[User | Reply | ToolResult, ...]
-    done: bool
+    end: Finished | None  # Unless it was killed.
+    edition: int
 
     @classmethod
     def read(cls, folder: Path) -> "Earlier":
         events = list(read_events(folder))
         if not events or not isinstance(started := events[0], Started):
-            raise UsageError(f"{folder} holds no run; name a folder under runs/")
+            raise UsageError(f"{folder / EVENTS} holds no run; name another folder under runs/")
+        try:
+            _Needed.model_validate(started.settings)
+        except ValidationError:
+            raise UsageError(f"{folder / EVENTS} is damaged at line 1; restore it from a copy") from None
         history = (*started.history, *(event for event in events if isinstance(event, User | Reply | ToolResult)))
-        ends = [event for event in events if isinstance(event, Finished | User)]
-        done = bool(ends) and isinstance(ends[-1], Finished) and ends[-1].stop_reason == "done"
-        return cls(folder, started.settings, started.system, history, done)
+        ends = [event for event in events if isinstance(event, Finished | User | Reply | ToolResult)]
+        end = ends[-1] if ends and isinstance(ends[-1], Finished) else None
+        return cls(folder, started.settings, started.system, history, end, started.edition)
+
+    @property
+    def done(self) -> bool:
+        return self.end is not None and self.end.stop_reason == "done"
 
     def output_files(self) -> Iterator[tuple[str, Path]]:
         return output_files(self.folder)
 
     def patch(self) -> bytes:
-        return (self.folder / PATCH).read_bytes() if (self.folder / PATCH).is_file() else b""
+        try:
+            return (self.folder / PATCH).read_bytes()
+        except FileNotFoundError:
+            return b""
+        except OSError as error:
+            raise UsageError(f"cannot read {self.folder / PATCH}: {error.strerror}") from None
+
+    def gaps(self) -> dict[Path, str]:
+        """The files that are not as the run left them, each with what is wrong. A user may have meant that."""
+        if not self.end:
+            return {}
+        gaps = {}
+        if self.end.patch_bytes and (size := len(self.patch())) != self.end.patch_bytes:
+            gaps[self.folder / PATCH] = "has changed" if size else "is missing"
+        try:
+            paths = [self.folder / FILES / name for name in json.loads((self.folder / RESULT).read_bytes())["files"]]
+            return gaps | {path: "is missing" for path in paths if not path.exists()}
+        except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+            return gaps | {self.folder / RESULT: "is missing" if isinstance(error, FileNotFoundError) else "is damaged"}
+
+    def clear_drafts(self) -> None:
+        """Remove what a kill has left half written."""
+        with suppress(OSError):
+            for draft in () if is_running(self.folder) else self.folder.glob(f".*{DRAFT_SUFFIX}"):
+                draft.unlink()

@@ -1,33 +1,35 @@
 """Brings a model, a sandbox and a run folder together for one conversation."""
 
 import asyncio
-import os
-import shutil
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from sandloop.agent import prompts
+from sandloop.agent.arguments import tools_of
 from sandloop.agent.conversation import Conversation
 from sandloop.agent.loop import Agent
 from sandloop.agent.tools import NoTools, SandboxTools
-from sandloop.core.errors import BlockedError, ProviderError, SandboxError, SandloopError, UsageError
+from sandloop.core.errors import BlockedError, ProviderError, SandboxError, SaveError, UsageError
 from sandloop.core.events import Event, Finished, Intervention, Listener, Notice, Started, StopReason, ignore
-from sandloop.core.messages import Reply, User
+from sandloop.core.messages import Reply, ToolResult, User
 from sandloop.core.model import Model
 from sandloop.core.sandbox import Workspace
 from sandloop.core.toolbox import Toolbox
+from sandloop.core.waiting import finish
 from sandloop.models import check_model, open_model
+from sandloop.models.names import secrets_of
 from sandloop.runs import inputs
-from sandloop.runs.folder import FILES, FORMAT, PATCH, Result, RunFolder, default_folder, write_atomically
+from sandloop.runs.folder import FORMAT, PATCH, RESULT, Result, RunFolder, default_folder
 from sandloop.runs.governing import check_policy, governed, protected
-from sandloop.runs.reading import Earlier
+from sandloop.runs.reading import Earlier, output_files
 from sandloop.runs.settings import RunSettings
-from sandloop.sandbox import check_settings, open_sandbox
+from sandloop.sandbox import check_settings, git_problems, open_sandbox, rebased
 
 TITLE_LENGTH = 200
+NAMED_GAPS = 5
 
 
 class Session:
@@ -63,20 +65,29 @@ class Session:
         if model is None:
             check_model(settings.model)
         check_settings(self._settings.sandbox)
-        describe = inputs.glimpse if settings.mode == "sandbox" else inputs.whole_text
-        self._inputs = describe(self._settings.sandbox, self._files)
+        self._inputs = self._describe_inputs()
+        self._gaps = earlier.gaps() if earlier else {}
+        self._patch = self._earlier_patch(earlier) if earlier else b""
         self._note = self._news(earlier) if earlier else self._inputs if history else ""
         self._history = earlier.history if earlier else tuple(history)
         self._title = " ".join((task or "")[:TITLE_LENGTH].split())
-        system = settings.chosen_prompt.system(task or "", self._inputs)
+        system = settings.worded_prompt.system(task or "", self._inputs)
         self._system = replace(system, text=earlier.system) if earlier and self._history else system
         self._conversation = Conversation(self._system, self._history)
 
     async def __aenter__(self) -> Self:
-        self._writer = RunFolder(self.folder)
-        self._emit(Started(FORMAT, self._settings.recorded(), self._system.text, self._history, self._title))
+        settings, earlier = self._settings, self._earlier
+        self._writer = RunFolder(self.folder, secrets_of(settings.model))
+        if earlier:
+            self._writer.start_from(dict(earlier.output_files()), self._patch)
+            earlier.clear_drafts()
         async with AsyncExitStack() as stack:
             stack.callback(self._writer.close)
+            self._emit(
+                Started(FORMAT, settings.recorded(), self._system.text, self._history, self._title, settings.edition)
+            )
+            for path, problem in list(self._gaps.items())[:NAMED_GAPS]:
+                self._emit(Notice(f"{path} {problem}; going on with what is there", "warning"))
             try:
                 async with self._ending():
                     self._agent = await self._start(stack)
@@ -100,10 +111,19 @@ class Session:
                 if isinstance(event, Finished):
                     self._end = event
                     await self._finish(event)
+                    continue
+                if isinstance(event, ToolResult):  # First, so that a step which the events show has its work saved.
+                    await self._saved_before(event)
                 else:
                     self._emit(event)
         assert self.result is not None
         return self.result
+
+    async def _saved_before(self, result: ToolResult) -> None:
+        try:
+            await finish(self._save(last=False))
+        finally:
+            self._emit(result)
 
     async def _start(self, stack: AsyncExitStack) -> Agent:
         settings = self._settings
@@ -111,26 +131,42 @@ class Session:
         if settings.mode == "sandbox":
             box = await stack.enter_async_context(open_sandbox(protected(self._policy, settings.sandbox), self._emit))
             await self._furnish(box)
-            self.box, toolbox = box, SandboxTools(box, settings.sandbox, settings.check)
+            self.box, toolbox = box, SandboxTools(box, settings.sandbox, settings.check, tools_of(settings.edition))
         model = self._model or await stack.enter_async_context(open_model(settings.model, self._emit))
         if settings.limits.max_cost is not None and not model.abilities.priced:
             raise UsageError(f"no price is known for {settings.model.model}; use --max-tokens instead of --max-cost")
         model, toolbox = await stack.enter_async_context(
             governed(self._policy, settings, model, toolbox, self.box, self._emit, one_of_many=bool(self._model))
         )
-        return Agent(model, toolbox, self._conversation, settings.limits, settings.mode == "sandbox")
+        return Agent(
+            model, toolbox, self._conversation, settings.limits, settings.mode == "sandbox" or settings.is_compared
+        )
 
     async def _furnish(self, box: Workspace) -> None:
         folders = self._settings.sandbox.folders
         try:
             for name, data in self._files.items():
                 await box.write(f"{folders.input_dir}/{name}", data)
-            for name, path in self._earlier.output_files() if self._earlier else ():
-                await box.write(f"{folders.output_dir}/{name}", path.read_bytes())
         except OSError as error:
             raise SandboxError(f"cannot put {name} in the sandbox: {error.strerror}") from error
-        if self._earlier and (patch := self._earlier.patch()):
-            await box.apply_input_patch(patch, len(self._earlier.settings["inputs"]))
+        if self._earlier:
+            if made := dict(output_files(self.folder)):
+                await box.import_files(folders.output_dir, made)
+            with _naming_damage(self._earlier):
+                await box.apply_input_patch(self._patch)
+            await self._writer.collect(box, folders.output_dir)  # So that it knows which files are the sandbox's.
+
+    def _describe_inputs(self) -> str:
+        settings = self._settings
+        if settings.mode == "plain":
+            return inputs.whole_text(settings.sandbox, self._files)
+        problems = git_problems(settings.sandbox) if settings.edition > 1 else []
+        glimpse = inputs.glimpse(settings.sandbox, self._files, files_unseen=settings.is_compared)
+        return "\n\n".join([glimpse, *(f"({problem}.)" for problem in problems)])
+
+    def _earlier_patch(self, earlier: Earlier) -> bytes:
+        with _naming_damage(earlier):
+            return rebased(earlier.patch(), [*map(Path, earlier.settings["inputs"])], self._settings.sandbox.inputs)
 
     def _worded(self, text: str | None) -> str | None:
         """The first turn goes into the prompt's template. Later ones go as they are."""
@@ -145,7 +181,11 @@ class Session:
         """What the model must know on going on from an earlier run."""
         news = []
         if self._settings.mode == "sandbox" and any(isinstance(message, Reply) for message in earlier.history):
-            news.append(prompts.NEW_SANDBOX)
+            news += (
+                [prompts.NEW_SANDBOX, prompts.LOST]
+                if any(p.name != RESULT for p in self._gaps)
+                else [prompts.NEW_SANDBOX]
+            )
         if earlier.history and earlier.settings["inputs"] != self._settings.recorded()["inputs"]:
             news.append(self._inputs)
         return "\n\n".join(news)
@@ -167,53 +207,65 @@ class Session:
             raise
 
     def _stopped(self, reason: StopReason, error: str | None = None) -> Finished:
-        history = self._conversation
-        return Finished(reason, "", history.steps, history.usage, history.tokens, error)
+        """If the sandbox fails after the model's last word, that is still the answer."""
+        history, last = self._conversation, self._conversation.messages[-1]
+        answered = history.steps and isinstance(last, Reply) and not (last.calls or last.garbled or last.cut_off)
+        answer = last.text.strip() if answered and reason == "error" else ""
+        return Finished(reason, answer, history.steps, history.usage, history.tokens, error)
+
+    async def _save(self, *, last: bool) -> None:
+        before = self._writer.failure
+        if self.box:
+            await self._writer.collect(self.box, self._settings.sandbox.folders.output_dir, last=last)
+        if (failure := self._writer.failure) and not (before or last):
+            self._emit(Notice(f"Not saved so far: {failure}", "warning"))
 
     async def _finish(self, end: Finished) -> None:
-        files: list[str] = []
-        failure = None
-        try:
-            files = await self._keep_files()
-        except (SandloopError, OSError) as error:
-            failure = SandboxError(f"the sandbox's files could not be saved: {error}")
-            self._emit(Notice(str(failure), "warning"))
-            if end.stop_reason not in ("error", "interrupted"):
-                end = replace(end, stop_reason="error", error=str(failure))
-        self.result = Result(
-            end.answer,
-            end.stop_reason,
-            end.steps,
-            end.usage,
-            end.tokens,
-            files,
-            self._interventions,
-            end.error,
-            self.folder,
-        )
-        self._writer.write_result(self.result)
-        self._emit(end)
-        if failure and end.error == str(failure):
-            raise failure
+        writer = self._writer
+        await self._save(last=True)
+        end = replace(end, patch_bytes=writer.patch_bytes)
+        writer.write_result(self._result_of(_unsaved(end, writer.failure)))
+        writer.append(_unsaved(end, writer.failure))
+        if failure := writer.failure:
+            output_dir = self._settings.sandbox.folders.output_dir
+            # One run among many is made again instead.
+            copy = None if self._model else await writer.rescue(self.box, output_dir, self._result_of(end))
+            failure += f". The whole run is in {copy} instead" if copy else "; mend that, and run it again"
+            if end.stop_reason in ("error", "interrupted"):
+                self._on_event(Notice(f"Not saved: {failure}", "warning"))
+            writer.write_result(self._result_of(_unsaved(end, failure)))
+        told = _unsaved(end, failure)
+        self.result = self._result_of(told)
+        self._on_event(told)
+        if told is not end:
+            raise SaveError(told.error)
 
-    async def _keep_files(self) -> list[str]:
-        if self.box:
-            return await self._writer.collect(self.box, self._settings.sandbox.folders.output_dir)
-        if not self._earlier:
-            return []
-        # No sandbox came up, so hand the earlier run's work on: this folder can then be continued in its turn.
-        if patch := self._earlier.patch():
-            write_atomically(self.folder / PATCH, patch)
-        kept = dict(self._earlier.output_files())
-        for name, path in kept.items():
-            os.makedirs((self.folder / FILES / name).parent, exist_ok=True)
-            shutil.copy(path, self.folder / FILES / name)
-        return list(kept)
+    def _result_of(self, end: Finished) -> Result:
+        counts = end.steps, end.usage, end.tokens
+        return Result(
+            end.answer, end.stop_reason, *counts, self._writer.files, self._interventions, end.error, self.folder
+        )
 
     def _emit(self, event: Event) -> None:
         self._interventions += isinstance(event, Intervention)
         self._writer.append(event)
         self._on_event(event)
+
+
+def _unsaved(end: Finished, failure: str | None) -> Finished:
+    """The ending of a run that could not be saved whole, unless something worse has ended it."""
+    if not failure or end.stop_reason in ("error", "interrupted"):
+        return end
+    return replace(end, stop_reason="error", error=f"the run could not be saved whole: {failure}")
+
+
+@contextmanager
+def _naming_damage(earlier: Earlier) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        cure = "restore it from a copy, or remove it to go on without those changes"
+        raise UsageError(f"{earlier.folder / PATCH} is damaged ({error}); {cure}") from None
 
 
 async def run_task(

@@ -7,8 +7,9 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from sandloop.agent.prompts import PLAIN, SANDBOX, Prompt
+from sandloop.agent.prompts import EDITION, PLAIN, SANDBOX, Prompt
 from sandloop.core.errors import UsageError
+from sandloop.core.secrets import hidden, without_hidden
 from sandloop.core.settings import Limits, Mode, ModelSettings, SandboxSettings, check_choice
 from sandloop.models.names import public_url
 from sandloop.runs.promptfile import prompt_from, prompt_keys, read_prompt
@@ -25,6 +26,8 @@ class RunSettings:
     prompt: Prompt | None = None  # None is the mode's built-in one. Its folders replace the sandbox's.
     policy: Path | None = None
     check: str | None = None
+    edition: int = EDITION  # Of the built-in wording. What began under an earlier one goes on under it.
+    is_row: bool = False  # Of a data set, so both modes must be treated alike.
 
     def __post_init__(self) -> None:
         check_choice(self.mode, Mode, "--mode")
@@ -33,12 +36,23 @@ class RunSettings:
     def chosen_prompt(self) -> Prompt:
         return self.prompt or (SANDBOX if self.mode == "sandbox" else PLAIN)
 
+    @property
+    def is_compared(self) -> bool:
+        return self.is_row and self.edition > 1
+
+    @property
+    def worded_prompt(self) -> Prompt:
+        """The chosen one, with the built-in sentences in it fitted to this run."""
+        offline = self.sandbox.network == "off" and self.edition > 1
+        return self.chosen_prompt.fitted(reachable=self.sandbox.allow if offline else None, neutral=self.is_compared)
+
     def recorded(self) -> dict[str, Any]:
         """The settings under their options' names, as JSON values, without secrets."""
         sandbox = {name: getattr(self.sandbox, name) for name in _SANDBOX_OPTIONS}
         return {
             **asdict(self.model),
             "base_url": self.model.base_url and public_url(self.model.base_url),
+            "extra_body": hidden(self.model.extra_body),
             **{name: list(value) if isinstance(value, tuple) else value for name, value in sandbox.items()},
             "inputs": [str(path) for path in self.sandbox.inputs],
             "env": [entry.partition("=")[0] for entry in self.sandbox.env],
@@ -96,6 +110,7 @@ def continued_options(recorded: Mapping[str, Any], options: Mapping[str, Any]) -
     kept = {
         name: value for name, value in recorded.items() if name in _OPTIONS and name not in ("env", *_names(Limits))
     }
+    kept["extra_body"] = without_hidden(kept.get("extra_body"))
     address = os.environ.get("SANDLOOP_BASE_URL")
     with suppress(ValueError):
         if address and public_url(address) == kept.get("base_url"):

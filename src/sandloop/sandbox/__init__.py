@@ -2,7 +2,16 @@
 
 from sandloop.sandbox.doctor import Finding, diagnose
 from sandloop.sandbox.opening import open_sandbox
-from sandloop.sandbox.patch import apply_command
-from sandloop.sandbox.plan import check_settings, input_files
+from sandloop.sandbox.patch import apply_command, rebased
+from sandloop.sandbox.plan import check_settings, git_problems, input_files
 
-__all__ = ["Finding", "apply_command", "check_settings", "diagnose", "input_files", "open_sandbox"]
+__all__ = [
+    "Finding",
+    "apply_command",
+    "check_settings",
+    "diagnose",
+    "git_problems",
+    "input_files",
+    "open_sandbox",
+    "rebased",
+]

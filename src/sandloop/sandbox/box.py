@@ -4,25 +4,32 @@ import asyncio
 import errno
 import os
 import posixpath
+import secrets
 import signal
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from pathlib import Path
 
 from sandloop.core.events import Notice
-from sandloop.core.sandbox import Completed, Executed, Snapshot
-from sandloop.sandbox import tree
-from sandloop.sandbox.machine import Machine, finish
-from sandloop.sandbox.patch import FILE_BYTES, apply_input_patch, input_patch
+from sandloop.core.sandbox import Completed, Executed, Exported, Snapshot
+from sandloop.core.screen import Screen
+from sandloop.core.waiting import finish
+from sandloop.sandbox.hints import hints
+from sandloop.sandbox.inputs import writable
+from sandloop.sandbox.machine import Machine
+from sandloop.sandbox.mirror import Mirror
+from sandloop.sandbox.patch import Changes
 from sandloop.sandbox.pipes import Sink, Transcript
 from sandloop.sandbox.shell import TIMED_OUT, Shell
-from sandloop.sandbox.snapshot import snapshot
+from sandloop.sandbox.snapshot import put, snapshot
 from sandloop.sandbox.supervisor import PATIENCE, quote
+from sandloop.sandbox.tree import Entry
 
 EXEC_LIMIT = 2**27  # Bytes of each stream of `exec`; a program that writes more is killed.
 READ_LIMIT = 2**30
 
 _ERRORS = {os.strerror(code): code for code in errno.errorcode}
+_UNFIT_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
 _REGULAR_ONLY = """
 export LC_ALL=C
 [[ -d $path ]] && echo ': Is a directory' >&2 && exit 1
@@ -37,6 +44,10 @@ class Box:
         self._machine = machine
         self._plan = machine.plan
         self._shell = Shell(machine, state)
+        self.changes = Changes(machine)
+        self._mirrors: dict[Path, Mirror] = {}
+        self._saving = asyncio.Lock()
+        self._warned: set[str] = set()
 
     @property
     def fingerprint(self) -> str:
@@ -45,13 +56,25 @@ class Box:
     async def run(
         self, command: str, *, timeout: float | None = None, on_output: Callable[[str], None] | None = None
     ) -> Completed:
-        transcript = Transcript(on_output)
+        return await self._run(command, self._seconds(timeout), Transcript(on_output))
+
+    async def run_as_shown(self, command: str, on_output: Callable[[str], None]) -> Completed:
+        return await self._run(command, self._seconds(None), Transcript(on_output, screen=Screen()))
+
+    async def news(self) -> list[str]:
+        meter = self._machine.meter
+        return [
+            *(f"in the background, {meter.allowance.explain(b)}" for b in meter.take()),
+            *self._machine.gate.refusals(),
+        ]
+
+    async def _run(self, command: str, timeout: float, transcript: Transcript) -> Completed:
         await self._machine.ready()
-        could_write = not self._machine.meter.full
+        could_write, earlier = not self._machine.meter.full, await self.news()
         with self._metered():
-            status, timed_out = await self._shell.run(command, self._seconds(timeout), transcript)
+            status, timed_out = await self._shell.run(command, timeout, transcript)
         status, notes = await self._verdict(status, could_write=could_write)
-        for note in notes:
+        for note in (*earlier, *notes, *hints(transcript.text(), self._plan)):
             transcript.note(note)
         return Completed(transcript.text(), status, timed_out)
 
@@ -69,7 +92,8 @@ class Box:
         words = ["env", "--", *variables, *argv] if variables else argv
         script = f"cd -- {quote(self._absolute(cwd or '.'))} || exit 126\nexec -- {' '.join(map(quote, words))}"
         done = await self._execute(script, stdin, self._seconds(timeout), EXEC_LIMIT)
-        status, notes = await self._verdict(done.exit_code)
+        # What a program that succeeded may have met is as likely a background job's, and is kept for the next command.
+        status, notes = await self._verdict(done.exit_code, keep=not done.exit_code)
         stderr = done.stderr + "".join(f"[sandbox: {note}]\n" for note in notes).encode()
         return Executed(done.stdout, stderr, status, done.timed_out)
 
@@ -95,25 +119,70 @@ class Box:
     def snapshot(self) -> AbstractAsyncContextManager[Snapshot]:
         return snapshot(self._machine)
 
+    async def import_files(self, folder: str, files: Mapping[str, Path]) -> None:
+        entries = [writable(Entry.of(name, path)) for name, path in files.items()]
+        await put(self._machine, self._absolute(folder), (), entries)
+
+    async def mirror(self, folder: str, destination: Path, draft: Path, *, verify: bool = False) -> Exported:
+        if destination not in self._mirrors:
+            self._mirrors[destination] = Mirror(
+                self._machine, posixpath.normpath(self._absolute(folder)), destination, draft
+            )
+        mirror = self._mirrors[destination]
+        async with self._saving:
+            await finish(mirror.update(verify=verify))
+        # A name that the host cannot store is the model's doing. A full disk is a failure.
+        failed = {name: error for name, error in mirror.failed.items() if error.errno not in _UNFIT_NAME}
+        reason = next((error.strerror for error in failed.values()), None)
+        return Exported(mirror.names, reason and f"{listing(sorted(failed))} could not be written ({reason})")
+
     async def export(self, folder: str, destination: Path) -> list[str]:
-        folder = posixpath.normpath(self._absolute(folder))
-        inputs = f"{self._plan.folders.input_dir}/".removeprefix(f"{folder}/")  # A prompt file may put them inside.
-        entries, budget = self._machine.entries(folder), self._plan.allowance.disk
-        copied, left = await asyncio.to_thread(tree.export, entries, destination, budget, inputs)
-        if left:
-            text = f"Not copied out, being over --disk in all or impossible to store: {listing(left)}"
-            self._plan.on_event(Notice(text, "warning"))
-        return copied
+        """Copy out a folder's regular files, and give their relative paths."""
+        destination.mkdir(parents=True, exist_ok=True)
+        try:
+            return (await self.mirror(folder, destination, destination / f".{secrets.token_hex(8)}")).names
+        finally:
+            await self.warn_of_gaps()
+            del self._mirrors[destination]
+
+    async def input_changes(self) -> list[bytes]:
+        async with self._saving:
+            await finish(self.changes.update())
+        return self.changes.parts()
 
     async def input_patch(self) -> bytes:
-        patch, large = await input_patch(self._machine)
-        if large:
-            text = f"Changed, but over {FILE_BYTES >> 20} MiB and so not in changes.patch: {listing(large)}"
-            self._plan.on_event(Notice(text, "warning"))
-        return patch
+        parts = await self.input_changes()
+        await self.warn_of_gaps()
+        return b"".join(parts)
 
-    async def apply_input_patch(self, patch: bytes, inputs: int | None = None) -> None:
-        await apply_input_patch(self._machine, patch, inputs)
+    async def warn_of_gaps(self) -> None:
+        changes, warnings = self.changes, []
+        for mirror in self._mirrors.values():
+            unfit = [name for name, error in mirror.failed.items() if error.errno in _UNFIT_NAME]
+            if left := sorted([*mirror.too_large, *unfit]):
+                warnings.append(f"Not copied out, being over --disk in all or impossible to store: {listing(left)}")
+            if mirror.unread:
+                warnings.append(f"Not all of the output was copied out: {mirror.unread}")
+        if changes.unread:
+            warnings.append(f"changes.patch lacks the deepest changes: {changes.unread}")
+        for reason in sorted(set(changes.left_out.values())):
+            names = sorted(name for name in changes.left_out if changes.left_out[name] == reason)
+            warnings.append(f"Files that are {reason}, and so not in changes.patch: {listing(names)}")
+        if gone := [str(given.path) for given in self._plan.inputs if not given.path.exists()]:
+            warnings.append(f"Moved or deleted during the run: {listing(gone)}. Any patch is for the input as it was.")
+        elif changes.sections and (outdated := await asyncio.to_thread(changes.outdated)):
+            warnings.append(
+                f"Also changed outside the sandbox during the run: {listing(outdated)}. "
+                "changes.patch holds the model's changes alone, and git may refuse it where the two meet."
+            )
+        for text in warnings:
+            if text not in self._warned:
+                self._warned.add(text)
+                self._plan.on_event(Notice(text, "warning"))
+
+    async def apply_input_patch(self, patch: bytes) -> None:
+        async with self._saving:
+            await finish(self.changes.redo(patch))
 
     def _absolute(self, path: str) -> str:
         return posixpath.join(self._plan.folders.working_dir, path)
@@ -129,17 +198,18 @@ class Box:
         finally:
             self._machine.meter.commands -= 1
 
-    async def _verdict(self, status: int, *, could_write: bool = True) -> tuple[int, list[str]]:
+    async def _verdict(self, status: int, *, could_write: bool = True, keep: bool = False) -> tuple[int, list[str]]:
         """The status to report, and what the model should know of limits and refusals."""
         meter = self._machine.meter
         if status == 128 + signal.SIGXFSZ and could_write:
             meter.breach("disk")
-        breaches = await meter.breaches(failed=status != 0)
+        await meter.settle(failed=status != 0)
+        breaches = meter.take(keep=keep and not meter.full)
         if meter.full and "disk" in breaches:
             status = status or 1
         elif meter.full:
             breaches.append("disk")
-        notes = [*map(meter.allowance.explain, breaches), *self._machine.gate.refusals()]
+        notes = [*map(meter.allowance.explain, breaches), *self._machine.gate.refusals(keep=keep)]
         if status and not could_write and not meter.full:
             notes.append("the disk was full (--disk) when this command began, so it could not write; now there is room")
         return status, notes
@@ -148,11 +218,13 @@ class Box:
         """Run a script on a file from inside, where a link can lead nowhere else."""
         if "\0" in path:
             raise OSError(errno.EINVAL, "A path cannot hold a NUL character", path)
+        await self._machine.ready()
         script = f"path={quote(self._absolute(path))}{_REGULAR_ONLY}{script}"
         done = await self._execute(script, data, PATIENCE, READ_LIMIT + 1)
         if done.exit_code:
             reason = done.stderr.decode(errors="replace").strip().rpartition(": ")[2] or "Input/output error"
-            raise OSError(errno.ETIMEDOUT if done.timed_out else _ERRORS.get(reason, errno.EINVAL), reason, path)
+            code = errno.ETIMEDOUT if done.timed_out else _ERRORS.get(reason, errno.EINVAL)
+            raise OSError(code, "; ".join([reason, *hints(reason, self._plan)]), path)
         return done.stdout
 
     async def _execute(self, script: str, stdin: bytes, timeout: float, limit: int) -> Executed:

@@ -114,9 +114,9 @@ class Scratch:
         os.fchmod(lock, 0o755)
 
     async def discard(self) -> None:
-        await asyncio.to_thread(self._discard)
+        await asyncio.to_thread(self.remove)
 
-    def _discard(self) -> None:
+    def remove(self) -> None:
         remove(self.path)
         os.close(self._lock)
 

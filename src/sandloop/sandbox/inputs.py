@@ -4,18 +4,19 @@ import json
 import os
 import stat
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
 from sandloop.core.errors import UsageError
-from sandloop.sandbox.cache import hand_over, make_folder
-from sandloop.sandbox.tree import Entry
+from sandloop.sandbox.cache import STAND_IN, hand_over, is_root, make_folder
+from sandloop.sandbox.tree import Entry, write_sparse
 
 # Huge, and written by tools. Not looking for secrets in them is what lets a large repository start at once.
-_UNSEARCHED = frozenset({"node_modules", ".git", "site-packages"})
+TOOL_FOLDERS = frozenset({"node_modules", ".git", "site-packages"})
 
 
 @dataclass(frozen=True)
@@ -29,19 +30,28 @@ class Input:
     @cached_property
     def hidden(self) -> list[str]:
         """What is left out, relative to this input."""
-        found = self._scan(everywhere=bool(self.exclude)) if self.path.is_dir() else ()
+        found = self._scan(bool(self.exclude)) if self.path.is_dir() else ()
         return sorted(name for name, _, hidden in found if hidden)
 
-    def entries(self, *, everywhere: bool = True) -> Iterator[Entry]:
+    def entries(
+        self, *, everywhere: bool = True, start: str = "", enter: Callable[[str], bool] = lambda name: True
+    ) -> Iterator[Entry]:
         """This input and all that the sandbox sees in it, level by level, named from the input folder.
 
-        Without `everywhere`, the folders that tools write seem empty.
+        Without `everywhere`, the folders that tools write seem empty. `start` names a part, and `enter` picks folders.
         """
-        yield Entry.of(self.name, self.path)
-        if self.path.is_dir():
-            for name, item, hidden in self._scan(everywhere=everywhere):
+        start = start or self.name
+        try:
+            top = Entry.of(start, self.locate(start))
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        yield top
+        if top.kind == "folder" and enter(start):
+            inside = start.partition("/")[2]
+            for name, item, hidden in self._scan(everywhere, inside, lambda name: enter(f"{self.name}/{name}")):
                 if not hidden and (item.is_symlink() or os.access(item.path, os.R_OK)):
-                    yield Entry.of(f"{self.name}/{name}", Path(item.path))
+                    with suppress(FileNotFoundError):  # The user is at work meanwhile.
+                        yield Entry.of(f"{self.name}/{name}", item.path)
 
     def locate(self, name: str) -> Path:
         """Where an entry's original lies."""
@@ -51,21 +61,23 @@ class Input:
         """Whether a path relative to this input is left out, by itself or with a folder above it."""
         return any(name == hidden or name.startswith(hidden + "/") for hidden in self.hidden)
 
-    def _scan(self, *, everywhere: bool) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
-        folders = deque([("", True)])
+    def _scan(
+        self, everywhere: bool, start: str = "", enter: Callable[[str], bool] = lambda name: True
+    ) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
+        folders = deque([(start and f"{start}/", TOOL_FOLDERS.isdisjoint(start.split("/")))])
         while folders:
             prefix, searched = folders.popleft()
             try:
                 items = sorted(os.scandir(self.path / prefix), key=lambda item: (item.name[0] == ".", item.name))
-            except (PermissionError, FileNotFoundError):
+            except (PermissionError, FileNotFoundError, NotADirectoryError):
                 continue
             for item in items:
                 name, is_folder = prefix + item.name, item.is_dir(follow_symlinks=False)
                 private = searched and (item.name.startswith(".env") or (is_folder and _is_run(item.path)))
                 hidden = private or self._excluded(name)
                 yield name, item, hidden
-                search = searched and item.name not in _UNSEARCHED
-                if is_folder and not hidden and (search or everywhere):
+                search = searched and item.name not in TOOL_FOLDERS
+                if is_folder and not hidden and (search or everywhere) and enter(name):
                     folders.append((name + "/", search))
 
     def _excluded(self, name: str) -> bool:
@@ -124,24 +136,51 @@ def find_inputs(paths: Sequence[Path], exclude: Sequence[str]) -> tuple[Input, .
 
 def copy_entries(entries: Iterable[Entry], destination: Path) -> int:
     """Copy the user's own files, with their modes and times, for a sandbox to own. Gives the bytes that this took."""
-    used = 0
+    used, folders, as_root = 0, set(), is_root()
     for entry in entries:
-        path = destination / entry.name
-        make_folder(path.parent)
+        path = f"{destination}/{entry.name}"
+        if (parent := path.rpartition("/")[0]) not in folders:
+            folders.add(parent)
+            make_folder(Path(parent))
         if entry.kind == "folder":
-            make_folder(path, entry.mode)
+            make_folder(Path(path), entry.mode)
         elif entry.kind == "link":
-            path.symlink_to(entry.target)
-            hand_over(path)
-        elif entry.kind == "file":
-            entry.save(path)
-            hand_over(path)
-            path.chmod(entry.mode)
-            os.utime(path, (entry.mtime, entry.mtime))
-            used += path.stat().st_blocks * 512
+            os.symlink(entry.target, path)
+            hand_over(Path(path))
+        elif entry.kind == "file" and entry.status:
+            with open(path, "wb") as copy:
+                try:
+                    write_sparse(entry.chunks(), copy)
+                except (FileNotFoundError, IsADirectoryError):  # The user is at work meanwhile.
+                    os.unlink(path)
+                    continue
+                copy.flush()
+                fd = copy.fileno()
+                if as_root:
+                    os.fchown(fd, STAND_IN, STAND_IN)
+                os.fchmod(fd, entry.mode)
+                os.utime(fd, ns=(entry.status.st_mtime_ns, entry.status.st_mtime_ns))
+                used += os.fstat(fd).st_blocks * 512
     return used
 
 
 def writable(entry: Entry) -> Entry:
     """An entry as it is copied in: the copy is the model's to change, even if the original is read-only."""
     return replace(entry, mode=entry.mode & 0o777 | (0o700 if entry.kind == "folder" else 0o600))
+
+
+def without_git(given: Input) -> str | None:
+    """Why git will not work in an input that is a repository, if it will not: its history lies elsewhere."""
+    marker, alternates = given.path / ".git", given.path / ".git/objects/info/alternates"
+    with suppress(OSError):
+        if marker.is_symlink():
+            kind, target = "has a link as its .git", os.readlink(marker)
+        elif marker.is_file():
+            kind, target = "is a worktree or a submodule", marker.read_text(errors="replace").partition("gitdir:")[2]
+        else:
+            kind, target = "is a shared clone", alternates.read_text(errors="replace")
+        target = target.strip().partition("\n")[0]
+        inside = marker.is_file() or marker.is_symlink()
+        if target and not (inside and not os.path.isabs(target) and not os.path.normpath(target).startswith("..")):
+            return f"git will not work in {given.name}: it {kind}, and its history lies outside the inputs"
+    return None

@@ -63,10 +63,10 @@ class Meter(ABC):
         if resource not in self._breaches:
             self._breaches.append(resource)
 
-    async def breaches(self, *, failed: bool) -> list[Resource]:
-        """The limits that were hit since the last call. Called when a command ends."""
-        await self.settle(failed=failed)
-        found, self._breaches = self._breaches, []
+    def take(self, *, keep: bool = False) -> list[Resource]:
+        """The limits that were hit since they were last taken."""
+        found = self._breaches
+        self._breaches = [*found] if keep else []
         return found
 
     @abstractmethod

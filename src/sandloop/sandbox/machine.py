@@ -1,10 +1,9 @@
 """What a kind of sandbox has to provide. The shell, snapshots and all the rest are built on this."""
 
-import asyncio
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Generator
+from collections.abc import Collection, Generator, Iterable
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import IO
 
 from sandloop.core.errors import SandboxError
@@ -13,7 +12,10 @@ from sandloop.sandbox.network.gate import Gate
 from sandloop.sandbox.pipes import Sink, Tap
 from sandloop.sandbox.plan import Plan
 from sandloop.sandbox.supervisor import Supervisor
+from sandloop.sandbox.survey import FOLDER, GONE, NEW_FOLDER, Survey
 from sandloop.sandbox.tree import Entry
+
+NO_CHANGES = (".git", "__pycache__")  # Committing a program, or running it, is no change to it.
 
 
 class UnavailableError(SandboxError):
@@ -29,10 +31,11 @@ class Machine(ABC):
 
     meter: Meter
 
-    def __init__(self, plan: Plan, fingerprint: str) -> None:
+    def __init__(self, plan: Plan, fingerprint: str, scratch: Path, *, inputs_are_set_up: bool) -> None:
         self.plan = plan
         self.fingerprint = fingerprint
-        self.born = time.time()
+        self.scratch = scratch  # A folder of the host that goes when the machine does.
+        self.inputs_are_set_up = inputs_are_set_up  # By a `--setup` that saw them, and may have changed them.
         self.gate = Gate(plan.rules, plan.on_event)
         self.supervisor = Supervisor()
         self._taps: set[Tap] = set()
@@ -50,6 +53,34 @@ class Machine(ABC):
         """All that lies under a folder, parents first, read without the help of any program inside. Blocks."""
 
     @abstractmethod
+    def pick(self, folder: str, names: Iterable[str]) -> Generator[Entry, None, None]:
+        """Those of a folder's entries that have these names. Blocks."""
+
+    @abstractmethod
+    async def survey(self, folder: str, skip: Collection[str], skip_anywhere: Collection[str] = ()) -> Survey:
+        """All that lies under a folder. It does not look into the folders to skip, by their paths or own names."""
+
+    async def survey_inputs(self, skip: Collection[str]) -> Survey:
+        survey = await self.survey(self.plan.folders.input_dir, skip, NO_CHANGES)
+        for given in self.plan.inputs:
+            mark = survey.marks.get(given.name, GONE)
+            survey.marks[given.name] = NEW_FOLDER if mark == FOLDER else mark
+        return survey
+
+    def sees_new(self, name: str) -> bool:
+        """Whether a name that the user has added to an input since the start would show inside."""
+        return False
+
+    def check_intact(self) -> None:
+        """Files that have gone with the cache must not pass for files that the model has deleted."""
+        if not all(
+            path.exists() for path in (self.scratch, *(original.path.parent for original in self.plan.originals))
+        ):
+            if self.supervisor.reports.ended.done():
+                raise SandboxError(self.supervisor.failure)
+            raise SandboxError(f"the sandbox's files in {self.scratch.parents[1]} were removed while it was in use")
+
+    @abstractmethod
     async def unpack(self, archive: IO[bytes]) -> None:
         """Unpack a tar file at the root."""
 
@@ -57,8 +88,9 @@ class Machine(ABC):
     def fork(self) -> AbstractAsyncContextManager["Machine"]:
         """A machine with a copy of this one's files."""
 
-    async def ready(self) -> None:  # noqa: B027 (most machines always are)
+    async def ready(self) -> None:
         """Wait until a command can run."""
+        self.check_intact()
 
     def tap(self, fd: int, sink: Sink | None = None) -> Tap:
         """Read a pipe until its last writer, or the machine, is gone."""
@@ -72,13 +104,3 @@ class Machine(ABC):
         for tap in self._taps:
             tap.close()
         await self.gate.close()
-
-
-async def finish(job: Awaitable[None]) -> None:
-    """Wait for what must not be left half done, even if the caller is cancelled meanwhile."""
-    work = asyncio.ensure_future(job)
-    try:
-        await asyncio.shield(work)
-    except asyncio.CancelledError:
-        await asyncio.gather(asyncio.shield(work), return_exceptions=True)
-        raise

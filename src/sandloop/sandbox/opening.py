@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 
 from sandloop.core.errors import SandboxError
 from sandloop.core.events import Listener, Notice, ignore
@@ -14,7 +15,8 @@ from sandloop.sandbox.bwrap import backend as bwrap
 from sandloop.sandbox.containers import backend as containers
 from sandloop.sandbox.containers.engine import KINDS, Engine, release
 from sandloop.sandbox.machine import UnavailableError
-from sandloop.sandbox.plan import Plan, is_root_folder
+from sandloop.sandbox.originals import originals_of
+from sandloop.sandbox.plan import Plan, git_problems, is_root_folder
 
 
 @asynccontextmanager
@@ -27,11 +29,15 @@ async def open_sandbox(settings: SandboxSettings, on_event: Listener = ignore) -
             await cache.clear_abandoned(release)
             if plan.inputs and (hidden := await asyncio.to_thread(_hidden, plan)):
                 on_event(Notice(f"Left out of the inputs: {listing(hidden)}"))
+            for problem in git_problems(settings):
+                on_event(Notice(f"{problem}. For git, give a full clone as the input.", "warning"))
+            plan = replace(plan, originals=await stack.enter_async_context(originals_of(plan.inputs)))
             starting = bwrap.start(plan) if kind == "bwrap" else containers.start(Engine(kind), plan)
-            machine = await stack.enter_async_context(starting)
+            box = Box(await stack.enter_async_context(starting))
+            await box.changes.begin()
         except OSError as error:
             raise SandboxError(f"the sandbox could not be set up ({error}); run `sandloop doctor`") from error
-        yield Box(machine)
+        yield box
 
 
 async def check(kind: str) -> str:

@@ -1,87 +1,43 @@
-"""The model's changes to its inputs, as a patch. The host's git works on copies, in a repository of its own."""
+"""The model's changes to its inputs, as a patch against the inputs as it got them."""
 
 import asyncio
 import os
-import re
 import shlex
-import shutil
-import subprocess
-from collections.abc import Iterable, Sequence
-from contextlib import closing
-from dataclasses import replace
-from itertools import groupby
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from sandloop.core.errors import SandboxError, UsageError
-from sandloop.sandbox.cache import Scratch
+from sandloop.core.errors import UsageError
+from sandloop.sandbox import sections
+from sandloop.sandbox.ignoring import RULES, Ignoring
 from sandloop.sandbox.inputs import writable
 from sandloop.sandbox.machine import Machine
-from sandloop.sandbox.plan import Plan, within
-from sandloop.sandbox.snapshot import Kept, State, capture, changes, put
-from sandloop.sandbox.tree import Entry
+from sandloop.sandbox.originals import UnknownError
+from sandloop.sandbox.plan import within
+from sandloop.sandbox.snapshot import digest_of, put
+from sandloop.sandbox.survey import FOLDER, GONE, NEW_FOLDER, Survey
+from sandloop.sandbox.tree import Entry, stored
 
 FILE_BYTES = 100 * 2**20  # A patch holds both versions of a file, in memory, and git applies none of over 1 GiB.
-_AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding !diff\n"
+NAME_BYTES = 3000  # With a longer one in it, git would apply none of the patch.
 
 
-class _Repository:
-    """Neither the user's settings nor anything among the files can make git run a program here."""
-
-    def __init__(self, folder: Path) -> None:
-        self.files, self._data = folder / "files", folder / "git"
-        self.files.mkdir()
-        self.git("init", "--quiet", "--template=")
-        (self._data / "info").mkdir()
-        (self._data / "info" / "attributes").write_text(_AS_THEY_ARE)
-        (self._data / "info" / "exclude").write_text("__pycache__/\n")  # Running a program is no change to it.
-
-    def git(self, *arguments: str, stdin: bytes = b"", check: bool = True) -> subprocess.CompletedProcess[bytes]:
-        if not (program := shutil.which("git")):
-            raise SandboxError("the changes to the inputs cannot be saved or redone without git; install it")
-        environment = {"GIT_DIR": str(self._data), "GIT_WORK_TREE": str(self.files), "GIT_CONFIG_NOSYSTEM": "1"}
-        done = subprocess.run([program, *arguments], input=stdin, capture_output=True, cwd=self.files, env=environment)
-        if check and done.returncode:
-            raise SandboxError(f"git failed on the inputs' changes: {done.stderr.decode(errors='replace').strip()}")
-        return done
-
-    def has(self, patch: bytes) -> bool:
-        """Whether the files are as this patch would leave them."""
-        return not self.git("apply", "--reverse", "--check", stdin=patch, check=False).returncode
-
-    def record(self, entries: Iterable[Entry], tracked: set[str]) -> str:
-        """Make these the only files, and give the id of their tree, less what git ignores."""
-        shutil.rmtree(self.files)
-        self.files.mkdir()
-        names = self.lay(entries)
-        self.git("read-tree", "--empty")
-        listed = self.git("ls-files", "-z", "--others", "--exclude-standard").stdout
-        forced = b"".join(os.fsencode(name) + b"\0" for name in tracked.intersection(names))
-        self.git("update-index", "--add", "-z", "--stdin", stdin=listed + forced)
-        return self.git("write-tree").stdout.decode().strip()
-
-    def lay(self, entries: Iterable[Entry]) -> list[str]:
-        """Links come last, so that nothing is written through one, even where letter case does not count."""
-        ordered = sorted((entry for entry in entries if entry.kind in ("file", "link")), key=lambda entry: entry.kind)
-        for entry in ordered:
-            path = self.files / entry.name
-            if entry.kind == "file":
-                entry.save(path)
-            elif path.parent.resolve() == self.files.resolve() / Path(entry.name).parent:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.symlink_to(entry.target)
-        return [entry.name for entry in ordered]
-
-
-def _base(plan: Plan, count: int | None = None) -> str:
+def _base(inputs: Sequence[Path]) -> str:
     """What is cut from the front of names: a patch for a single folder applies inside it."""
-    inputs = plan.inputs[:count]
-    return f"{inputs[0].name}/" if len(inputs) == 1 and inputs[0].path.is_dir() else ""
+    return f"{inputs[0].name}/" if len(inputs) == 1 and inputs[0].is_dir() else ""
+
+
+def rebased(patch: bytes, before: Sequence[Path], now: Sequence[Path]) -> bytes:
+    """A patch that was made for some inputs, for those and more. Raises `ValueError` for what is no patch."""
+    parts = sections.split(patch)
+    prefix = "" if _base(now) else _base(before)
+    return b"".join(sections.named(part, prefix + name) for name, part in parts.items()) if prefix else patch
 
 
 def apply_command(patch: Path, inputs: Sequence[Path]) -> str | None:
     """The command that makes a patch's changes to the originals, if those lie in one folder."""
     homes = {path if len(inputs) == 1 and path.is_dir() else path.parent for path in inputs}
-    if len(homes) != 1:
+    if len(homes) != 1 or not all(path.exists() for path in inputs):
         return None
     home = homes.pop().resolve()
     # Below the top of a repository, git would skip every file without a word.
@@ -90,123 +46,173 @@ def apply_command(patch: Path, inputs: Sequence[Path]) -> str | None:
     return shlex.join(["git", "-C", str(top), "apply", *below, str(patch.absolute())])
 
 
-def _counts(name: str, entry: Entry) -> bool:
-    return entry.kind in ("file", "link") and ".git" not in name.lower().split("/")
+class Changes:
+    """Keeps the patch up to date. Each update reads only the files that have changed since the one before."""
 
+    def __init__(self, machine: Machine) -> None:
+        self.sections: dict[str, bytes] = {}  # By the name in the input folder.
+        self.left_out: dict[str, str] = {}  # With the reason.
+        self.unread = ""
+        self._machine, self._plan = machine, machine.plan
+        self._originals = {original.given.name: original for original in self._plan.originals}
+        only = self._plan.originals[0] if len(self._originals) == 1 else None
+        self._base = f"{only.given.name}/" if only and only.path.is_dir() else ""
+        self._folder = machine.scratch / "patch"
+        self._ignoring = Ignoring(machine, self._folder)
+        self._seen = Survey()
+        self._touched: set[str] = set()
+        self._before: dict[str, Entry | None] = {}
+        self._diffed: dict[str, object] = {}  # What each section was made from.
 
-def _comparable(kept: Kept) -> Kept:
-    """Git knows only whether a file can be run."""
-    mode = kept.entry.mode & 0o100 if kept.entry.kind == "file" else 0
-    return replace(kept, entry=replace(kept.entry, mode=mode))
+    async def begin(self) -> None:
+        """Before any command, note that nothing has changed. Else the first update compares every file."""
+        if self._originals and not self._machine.inputs_are_set_up:
+            lent = {name for original in self._plan.originals for name in original.lent}
+            self._seen = await self._machine.survey_inputs(lent)
+            if folders := [name for name in lent if self._seen.marks.get(name) == FOLDER]:
+                await asyncio.to_thread(self._ignoring.counted, folders, self._seen)
+                self._seen = await self._survey()
 
+    async def update(self) -> None:
+        if not self._originals:
+            return
+        survey = await self._survey()
+        changed = survey.since(self._seen)
+        if any(n.rpartition("/")[2] == RULES and survey.marks.get(n) != self._seen.marks.get(n) for n in changed):
+            await asyncio.to_thread(self._ignoring.forget)
+            survey = await self._survey()
+            changed = survey.since(self._seen) | self._touched
+        if changed:
+            await asyncio.to_thread(self._update, survey, changed)
+        self._seen, self.unread = survey, survey.unread
 
-def _tracked_though_ignored(plan: Plan) -> set[str]:
-    names = set()
-    for given in plan.inputs:
-        if (given.path / ".git").exists():
-            command = ["git", "-c", "core.fsmonitor=", "ls-files", "-z", "--cached", "--ignored", "--exclude-standard"]
-            listed = subprocess.run(command, cwd=given.path, capture_output=True).stdout
-            names |= {f"{given.name}/{os.fsdecode(name)}" for name in listed.split(b"\0") if name}
-    return names
+    def parts(self) -> list[bytes]:
+        """The patch. Large sections come first, so that it mostly changes near its end."""
+        return [section for _, section in sorted(self.sections.items(), key=lambda s: (len(s[1]) < 2**16, s[0]))]
 
+    def outdated(self) -> list[str]:
+        """The files in the patch that the user has changed too. Blocks."""
+        originals = {name: self._originals.get(name.partition("/")[0]) for name in sorted(self.sections)}
+        return [name for name, original in originals.items() if original and not original.is_as_it_was(name)]
 
-def _inputs_now(plan: Plan, folder: State) -> State:
-    """What lies beside the inputs counts only if one is gone, since that one may have been renamed or unpacked."""
-    tops, folders = {given.name for given in plan.inputs}, plan.folders
-    shared = any(within(other, folders.input_dir) for other in (folders.working_dir, folders.output_dir))
-    if tops - folder.keys() and not _base(plan) and not shared:
-        return folder
-    return {name: kept for name, kept in folder.items() if name.partition("/")[0] in tops}
-
-
-def _make(machine: Machine, folder: Path) -> tuple[bytes, list[str]]:
-    plan = machine.plan
-    before: State = {entry.name: Kept(entry) for given in plan.inputs for entry in given.entries()}
-    after = _inputs_now(plan, capture(machine, plan.folders.input_dir, folder, before))
-    # An original that the user edited meanwhile is no change of the model's.
-    for name, kept in list(before.items()):
-        edited = kept.entry.stamp and kept.entry.stamp[2] > machine.born * 1e9
-        if edited and (name not in after or after[name].entry.mtime < int(machine.born)):
-            after[name] = kept
-    old, new = (
-        {name: _comparable(kept) for name, kept in state.items() if _counts(name, kept.entry)}
-        for state in (before, after)
-    )
-    suspects = {name for name in old.keys() | new.keys() if before.get(name) is not after.get(name)}
-    changed = changes(*({name: state[name] for name in suspects & state.keys()} for state in (old, new)))
-    if not changed:
-        return b"", []
-    large = {name for name in changed for state in (old, new) if name in state and state[name].entry.size > FILE_BYTES}
-    repository, base = _Repository(folder), _base(plan)
-    wanted = {*changed, *(name for name in old.keys() | new.keys() if name.endswith("/.gitignore"))} - large
-    tracked = {name.removeprefix(base) for name in _tracked_though_ignored(plan)}
-    trees = [
-        repository.record(
-            [
-                replace(state[name].entry, name=name.removeprefix(base))
-                for name in wanted & state.keys()
-                if name != base[:-1]
-            ],
-            tracked,
-        )
-        for state in (old, new)
-    ]
-    return repository.git("diff-tree", "-r", "--patch", "--binary", "--no-renames", *trees).stdout, sorted(large)
-
-
-async def input_patch(machine: Machine) -> tuple[bytes, list[str]]:
-    """The patch, and the changed files that are too large to be in it."""
-    if not machine.plan.inputs:
-        return b"", []
-    scratch = Scratch("patch")
-    try:
-        return await asyncio.to_thread(_make, machine, scratch.path)
-    finally:
-        await scratch.discard()
-
-
-def _by_file(patch: bytes) -> list[bytes]:
-    """A file that became a link has two sections, under the same heading."""
-    sections = filter(None, re.split(rb"(?m)^(?=diff --git )", patch))
-    return [b"".join(same) for _, same in groupby(sections, lambda section: section.partition(b"\n")[0])]
-
-
-def _redo(machine: Machine, patch: bytes, base: str, folder: Path) -> tuple[list[str], list[Entry]]:
-    """Apply a patch to copies of the files that it names. Gives those names, and the entries that they become."""
-    repository = _Repository(folder)
-    listed = repository.git("apply", "--numstat", "-z", stdin=patch, check=False).stdout
-    names = {os.fsdecode(line.split(b"\t", 2)[-1]) for line in listed.split(b"\0") if line}
-    with closing(machine.entries(f"{machine.plan.folders.input_dir}/{base}")) as entries:
-        links = []
-        for entry in entries:
-            if entry.name in names and entry.kind == "file":
-                repository.lay([entry])
-            elif entry.name in names:
-                links.append(entry)
-        repository.lay(links)
-    if repository.has(patch):
-        return [], []
-    if repository.git("apply", "--check", stdin=patch, check=False).returncode:
-        # Some files may have their changes already, from `--setup` or from the user.
-        patch = b"".join(part for part in _by_file(patch) if not repository.has(part))
-    if (failed := repository.git("apply", "--whitespace=nowarn", stdin=patch, check=False)).returncode:
-        reason = failed.stderr.decode(errors="replace").strip().splitlines()[-1].removeprefix("error: ")
-        raise UsageError(f"the earlier changes no longer fit the inputs ({reason}); start a new run instead")
-    made = [
-        Entry.of(base + name, repository.files / name) for name in names if os.path.lexists(repository.files / name)
-    ]
-    return [base + name for name in names], [writable(entry) for entry in made]
-
-
-async def apply_input_patch(machine: Machine, patch: bytes, inputs: int | None) -> None:
-    if not patch:
-        return
-    scratch, folder = Scratch("patch"), machine.plan.folders.input_dir
-    try:
-        names, entries = await asyncio.to_thread(_redo, machine, patch, _base(machine.plan, inputs), scratch.path)
-        for name in names:
-            if machine.plan.is_protected(f"{folder}/{name}"):
+    async def redo(self, patch: bytes) -> None:
+        """Make a patch's changes in the sandbox. Raises `ValueError` if it is damaged."""
+        parts = {self._base + name: part for name, part in sections.split(patch).items()}
+        folder = self._plan.folders.input_dir
+        for name in parts:
+            if not {"", ".", ".."}.isdisjoint(name.split("/")):
+                raise ValueError(f"it names {name}, which is outside the inputs")
+            if self._plan.is_protected(f"{folder}/{name}"):
                 raise UsageError(f"the earlier run changed {name}, which is now protected; start a new run instead")
-        await put(machine, folder, names, entries)
-    finally:
-        await scratch.discard()
+        if parts:
+            with self._bench() as bench:
+                entries = await asyncio.to_thread(self._redo, parts, bench / "a")
+                await put(self._machine, folder, parts, entries)
+
+    def _redo(self, parts: dict[str, bytes], bench: Path) -> list[Entry]:
+        numbers = {name: str(number) for number, name in enumerate(parts)}
+        with closing(self._machine.pick(self._plan.folders.input_dir, parts)) as entries:
+            for entry in filter(_is_content, entries):
+                sections.lay(entry, bench / numbers[entry.name])
+        names = {number: name for name, number in numbers.items()}
+        sections.apply(bench, {numbers[name]: part for name, part in parts.items()}, names)
+        return [writable(Entry.of(names[path.name], path)) for path in bench.iterdir()]
+
+    async def _survey(self) -> Survey:
+        """What lies beside the inputs counts only if one is gone, since that one may have been renamed or unpacked."""
+        survey, folders = await self._machine.survey_inputs(self._ignoring.folders), self._plan.folders
+        shared = any(within(other, folders.input_dir) for other in (folders.working_dir, folders.output_dir))
+        if self._base or shared or all(survey.marks.get(top) != GONE for top in self._originals):
+            survey.marks = {n: mark for n, mark in survey.marks.items() if n.partition("/")[0] in self._originals}
+        return survey
+
+    def _update(self, survey: Survey, changed: set[str]) -> None:
+        for name in [name for name in changed if survey.marks.get(name) != FOLDER]:
+            if original := self._originals.get(name.partition("/")[0]):
+                changed.update(original.names_under(name, self._ignoring.folders))
+            if self._machine.inputs_are_set_up and self._seen.marks.get(name) in (
+                FOLDER,
+                NEW_FOLDER,
+            ):  # In a lower layer.
+                changed.update(other for other in survey.marks if other.startswith(f"{name}/"))
+        self._touched |= changed
+        counted = self._ignoring.counted(changed, survey)
+        for name in changed - counted:
+            self._set(name, None, None)
+        there = {name for name in counted if survey.marks.get(name, GONE).kind in ("file", "link")}
+        with self._bench() as bench, closing(self._machine.pick(self._plan.folders.input_dir, there)) as entries:
+            laid: dict[str, tuple[str, object]] = {}
+            for entry in filter(_is_content, entries):
+                counted.discard(entry.name)
+                self._lay(entry.name, entry, bench, laid)
+            for name in counted:
+                self._lay(name, None, bench, laid)
+            self._machine.check_intact()
+            made = sections.differences(bench) if laid else {}
+        for number, (name, state) in laid.items():
+            self._set(name, made.get(number) and sections.named(made[number], name.removeprefix(self._base)), state)
+
+    def _lay(self, name: str, new: Entry | None, bench: Path, laid: dict[str, tuple[str, object]]) -> None:
+        """Put both versions of a file where git can compare them, unless that is done or cannot be."""
+        try:
+            old = self._old(name)
+        except UnknownError:
+            return self._set(name, None, None, "changed both in the sandbox and outside it")
+        if not (old or new) or name == self._base[:-1]:
+            return self._set(name, None, None)
+        if len(os.fsencode(name)) > NAME_BYTES:
+            return self._set(name, None, None, "named too long for git")
+        if any(entry and entry.size > FILE_BYTES for entry in (old, new)):
+            same = old and new and old.size == new.size and digest_of(old) == digest_of(new)
+            return self._set(name, None, None, "" if same else f"over {FILE_BYTES >> 20} MiB")
+        number = str(len(laid))
+        try:
+            state = new and (new.kind, new.mode & 0o100, sections.lay(new, bench / "b" / number))
+        except (FileNotFoundError, PermissionError):  # Removed meanwhile, which the next survey shows.
+            (bench / "b" / number).unlink(missing_ok=True)
+            return None
+        if name in self._diffed and self._diffed[name] == state:
+            return (bench / "b" / number).unlink(missing_ok=True)
+        if old:
+            sections.lay(old, bench / "a" / number)
+        laid[number] = name, state
+        return None
+
+    def _old(self, name: str) -> Entry | None:
+        """What the model got. The user's own file is copied as soon as it is needed, while it still is that."""
+        if name in self._before or not (original := self._originals.get(name.partition("/")[0])):
+            return self._before.get(name)
+        entry = original.at(name, may_be_new=self._machine.sees_new(name))
+        entry = entry if entry and _is_content(entry) else None
+        if entry and entry.kind == "file" and original.is_lent(name) and entry.size <= FILE_BYTES:
+            entry.save(copy := self._folder / f"before-{len(self._before)}")
+            original.at(name)  # It may have changed while it was read.
+            entry = stored(entry, copy)
+        self._before[name] = entry
+        return entry
+
+    def _set(self, name: str, section: bytes | None, state: object, left_out: str = "") -> None:
+        for known in (self.sections, self._diffed, self.left_out):
+            known.pop(name, None)
+        if section:
+            self.sections[name], self._diffed[name] = section, state
+        if left_out:
+            self.left_out[name] = left_out
+
+    @contextmanager
+    def _bench(self) -> Iterator[Path]:
+        """Two empty folders. They are kept, since making and removing a folder takes as long as git does."""
+        sides = [self._folder / side for side in "ab"]
+        for side in sides:
+            if not side.exists():
+                side.mkdir(parents=True)
+        try:
+            yield self._folder
+        finally:
+            with suppress(FileNotFoundError):
+                for path in (path for side in sides for path in side.iterdir()):
+                    path.unlink()
+
+
+def _is_content(entry: Entry) -> bool:
+    return entry.kind in ("file", "link")

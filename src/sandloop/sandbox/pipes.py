@@ -5,6 +5,8 @@ import codecs
 import os
 from collections.abc import Callable
 
+from sandloop.core.screen import Screen
+
 Sink = Callable[[bytes], None]
 
 OUTPUT_LIMIT = 16_000  # Characters of one command's output that reach the model.
@@ -53,20 +55,22 @@ class Tap:
 class Transcript:
     """A command's output as text: its head, its tail and the size of what lay between."""
 
-    def __init__(self, on_output: Callable[[str], None] | None = None) -> None:
-        self._on_output = on_output
+    def __init__(self, on_output: Callable[[str], None] | None = None, screen: Screen | None = None) -> None:
+        self._on_output, self._screen = on_output, screen
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._head = self._tail = ""
         self._length = 0
 
     def add(self, data: bytes, *, final: bool = False) -> None:
         text = self._decoder.decode(data, final)
+        if text and self._on_output:
+            self._on_output(text)
+        if self._screen:
+            text = self._screen.feed(text, final=final)
         room = OUTPUT_LIMIT // 2 - len(self._head)
         self._head += text[:room]
         self._tail = (self._tail + text[room:])[-OUTPUT_LIMIT // 2 :]
         self._length += len(text)
-        if text and self._on_output:
-            self._on_output(text)
 
     def note(self, message: str) -> None:
         """Add a line of the sandbox's own."""

@@ -11,9 +11,10 @@ from pathlib import Path, PurePosixPath
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, ignore
 from sandloop.core.settings import Folders, SandboxSettings
-from sandloop.sandbox.inputs import Input, find_inputs
+from sandloop.sandbox.inputs import Input, find_inputs, without_git
 from sandloop.sandbox.limits import Allowance
 from sandloop.sandbox.network.rules import Rules, parse_allow
+from sandloop.sandbox.originals import Original
 
 _SYSTEM_FOLDERS = frozenset({"bin", "dev", "etc", "lib", "lib64", "proc", "run", "sbin", "sys"})
 
@@ -30,6 +31,7 @@ class Plan:
     rules: Rules
     allowance: Allowance
     on_event: Listener
+    originals: tuple[Original, ...] = ()  # One for each input, once the sandbox is being opened.
 
     @classmethod
     def of(cls, settings: SandboxSettings, on_event: Listener = ignore) -> "Plan":
@@ -74,6 +76,11 @@ def input_files(settings: SandboxSettings, *, everywhere: bool = True) -> Iterat
 
     inputs = find_inputs(settings.inputs, settings.exclude)
     return heapq.merge(*map(files, inputs), key=lambda file: file[0].count("/"))
+
+
+def git_problems(settings: SandboxSettings) -> list[str]:
+    """A sentence for each input in which git will not work, though it is a repository."""
+    return list(filter(None, map(without_git, find_inputs(settings.inputs, settings.exclude))))
 
 
 def parents(path: str) -> list[str]:

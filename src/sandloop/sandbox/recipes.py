@@ -105,9 +105,13 @@ def setup(plan: Plan) -> Recipe | None:
     inputs = plan.inputs if named or plan.folders.input_dir == plan.folders.working_dir else ()
     rules = replace(plan.rules, mode="packages") if plan.rules.mode == "off" else plan.rules
     # A folder's own times change with what is left out of it too, such as each new run folder.
-    contents = [(entry.name, entry.kind == "folder" or entry.stamp) for given in inputs for entry in given.entries()]
+    originals = plan.originals if inputs else ()
+    lent = (entry for each in originals for name in sorted(each.lent) for entry in each.given.entries(start=name))
+    contents = [*(each.stamps for each in originals), *((e.name, e.kind == "folder" or e.stamp) for e in lent)]
     key = digest(command, plan.folders, sorted(plan.variables.items()), contents)
-    builder = replace(plan, inputs=inputs, protected=(), rules=rules, on_event=_without_hosts(plan.on_event))
+    builder = replace(
+        plan, inputs=inputs, originals=originals, protected=(), rules=rules, on_event=_without_hosts(plan.on_event)
+    )
     return Recipe("setup", "Running --setup", command, builder, key)
 
 

@@ -10,9 +10,10 @@ import secrets
 from asyncio import FIRST_COMPLETED
 
 from sandloop.core.errors import SandboxError
-from sandloop.sandbox.machine import Machine, finish
+from sandloop.core.waiting import finish
+from sandloop.sandbox.machine import Machine
 from sandloop.sandbox.pipes import Tap, Transcript
-from sandloop.sandbox.supervisor import KIT, PATIENCE, Report, quote
+from sandloop.sandbox.supervisor import KIT, PATIENCE, Report, evaluating
 
 _PULSE = 0.2  # Seconds between checks that a silent shell is alive.
 _GRACE = 2  # Seconds for the shell to save its state before it is killed.
@@ -73,9 +74,9 @@ class Shell:
     def _start(self) -> None:
         lines = [f"source {KIT}/shell.sh", self._machine.plan.confinement, f"__sandloop_mark={self._mark}"]
         if self.state:
-            state = quote(_OWN_VARIABLES.sub("", self.state.decode(errors="surrogateescape")))
-            lines += ["unset $(compgen -e)", f"eval {state}"]
-        self._supervisor.send("start_shell " + quote("\n".join(lines)))
+            state = _OWN_VARIABLES.sub("", self.state.decode(errors="surrogateescape"))
+            lines += ["unset $(compgen -e)", evaluating(state)]
+        self._supervisor.send("start_shell", "\n".join(lines))
         self._alive = True
 
     async def _attempt(self, command: str, timeout: float, transcript: Transcript) -> tuple[Report, bool]:
@@ -90,10 +91,10 @@ class Shell:
         # Each on its own line, because some errors make bash drop the rest of one.
         lines += [
             f"__sandloop_begin {tag} {self._status} {0 if meter.full else 'hard'} && :",
-            f"builtin eval -- {quote(command)} </dev/null >&98 2>&1",
+            f"{evaluating(command)} </dev/null >&98 2>&1",
             "__sandloop_end ended $? || :",
         ]
-        self._supervisor.send(f"tell_shell {tag} " + quote("\n".join(lines)))
+        self._supervisor.send(f"tell_shell {tag}", "\n".join(lines))
         coming = self._supervisor.expect(tag)
         in_time = False
         try:

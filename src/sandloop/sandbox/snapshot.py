@@ -43,13 +43,17 @@ class Kept:
         ours, theirs = self.entry, other.entry
         if (ours.kind, ours.mode, ours.size, ours.target) != (theirs.kind, theirs.mode, theirs.size, theirs.target):
             return False
-        return ours.kind != "file" or self is other or (self.digest or _hash(ours)) == (other.digest or _hash(theirs))
+        return (
+            ours.kind != "file"
+            or self is other
+            or (self.digest or digest_of(ours)) == (other.digest or digest_of(theirs))
+        )
 
 
 State = dict[str, Kept]
 
 
-def _hash(entry: Entry) -> bytes:
+def digest_of(entry: Entry) -> bytes:
     digest = hashlib.blake2b()
     for chunk in entry.chunks():
         digest.update(chunk)
@@ -58,10 +62,9 @@ def _hash(entry: Entry) -> bytes:
 
 def original_of(plan: Plan, path: str) -> Path | None:
     """The host's file that a path inside started as."""
-    for given in plan.inputs:
-        top = f"{plan.folders.input_dir}/{given.name}"
-        if within(path, top):
-            return given.path / path[len(top) + 1 :]
+    for original in plan.originals:
+        if within(path, f"{plan.folders.input_dir}/{original.given.name}"):
+            return original.locate(path[len(plan.folders.input_dir) + 1 :])
     return None
 
 
@@ -98,7 +101,7 @@ def capture(machine: Machine, folder: str, store: Path, earlier: Mapping[str, Ke
 
 def _keep(entry: Entry, store: Path, began: int) -> Kept:
     entry.save(store / "incoming")
-    digest = _hash(tree.stored(entry, store / "incoming"))
+    digest = digest_of(tree.stored(entry, store / "incoming"))
     path = (store / "incoming").replace(store / digest.hex())
     return Kept(tree.stored(entry, path), digest, not entry.stamp or entry.stamp[2] < began - _SETTLED)
 

@@ -12,6 +12,7 @@ from sandloop.sandbox.pipes import Tap, Transcript
 
 KIT = "/run/sandloop/kit"  # Where a sandbox finds the files of `inside/`.
 PATIENCE = 120  # Seconds for what takes milliseconds on an idle machine.
+_LONG = 2**14  # Characters.
 _STATE_LIMIT = 8 * 2**20
 _REPORT = re.compile(rb"\0(\d{1,18}) ([^\0]{0,1000})\0")
 _UNFINISHED = re.compile(rb"\0(?:\d{0,18}|\d{1,18} [^\0]{0,1000})\Z")
@@ -26,6 +27,20 @@ def quote(text: str) -> str:
 def encode(text: str) -> bytes:
     """File names keep their odd bytes, and half a surrogate pair from a model does no harm."""
     return re.sub("[\ud800-\udc7f\udd00-\udfff]", "\ufffd", text).encode(errors="surrogateescape")
+
+
+def framed(text: str) -> tuple[str, str]:
+    """For a bash that reads a pipe: what to send first, and the word that then stands for the text."""
+    if len(text) < _LONG:
+        return "", quote(text)
+    text = text.replace("\0", "")
+    return f"__sandloop_take {len(encode(text))}\n{text}", '"$__sandloop_long"'
+
+
+def evaluating(script: str) -> str:
+    first, word = framed(script)
+    forget = "'builtin unset __sandloop_long;' " if first else ""  # Under `set -a` it would be too long a variable.
+    return f"{first}builtin eval -- {forget}{word}"
 
 
 def exports(environment: Mapping[str, str]) -> str:
@@ -73,10 +88,12 @@ class Supervisor:
             self.output.drain()
             raise SandboxError(self._complaints.text().strip() or "the sandbox did not start") from None
 
-    def send(self, order: str) -> None:
+    def send(self, order: str, text: str | None = None) -> None:
+        """`text`, which may be long, becomes the order's last word."""
         if self.reports.ended.done():
             raise SandboxError(self.failure)
-        self._unsent += encode(order + "\n")
+        first, word = ("", "") if text is None else framed(text)
+        self._unsent += encode(f"{first}{order} {word}\n")
         self._flush()
 
     def tag(self) -> int:

@@ -5,19 +5,21 @@ import os
 import stat
 import tarfile
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate, groupby
 from pathlib import Path, PurePosixPath
 from typing import IO, Literal
 
 from sandloop.core.errors import SandboxError
 
 MAX_DEPTH = 200
+TOO_DEEP = f"the sandbox has folders nested more than {MAX_DEPTH} deep"
 _CHUNK = 2**20
 
 Kind = Literal["file", "folder", "link", "pipe", "other"]
-_KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link", stat.S_IFIFO: "pipe"}
+KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link", stat.S_IFIFO: "pipe"}
 _TAR_TYPES: dict[Kind, bytes] = {
     "file": tarfile.REGTYPE,
     "folder": tarfile.DIRTYPE,
@@ -27,7 +29,7 @@ _TAR_TYPES: dict[Kind, bytes] = {
 
 
 class UnreadableError(SandboxError):
-    """The rest of a folder cannot be read."""
+    """A part of a folder cannot be read. It is raised after the rest has been."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,17 +46,17 @@ class Entry:
     status: os.stat_result | None = None  # Where the file system itself was read.
 
     @classmethod
-    def of(cls, name: str, path: Path) -> "Entry":
+    def of(cls, name: str, path: Path | str) -> "Entry":
         """A file of the host's own."""
-        status = path.lstat()
+        status = os.lstat(path)
         target = os.readlink(path) if stat.S_ISLNK(status.st_mode) else ""
-        return cls._from_status(name, status, lambda: path.open("rb"), target)
+        return cls._from_status(name, status, lambda: open(path, "rb", buffering=0), target)
 
     @classmethod
     def _from_status(
         cls, name: str, status: os.stat_result, opener: Callable[[], AbstractContextManager[IO[bytes]]], target: str
     ) -> "Entry":
-        kind = _KINDS.get(stat.S_IFMT(status.st_mode), "other")
+        kind = KINDS.get(stat.S_IFMT(status.st_mode), "other")
         size = status.st_size if kind == "file" else 0
         return cls(name, kind, stat.S_IMODE(status.st_mode), size, status.st_mtime, opener, target, status)
 
@@ -73,7 +75,6 @@ class Entry:
 
     def save(self, path: Path) -> None:
         """Write the content to a new file."""
-        path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         with path.open("xb") as copy:
             write_sparse(self.chunks(), copy)
@@ -83,12 +84,19 @@ class Entry:
 
 def write_sparse(chunks: Iterable[bytes], file: IO[bytes]) -> None:
     """Leave holes where there are only zeros."""
+    is_hole = False
     for chunk in chunks:
-        if chunk == bytes(len(chunk)):
+        if is_hole := chunk == bytes(len(chunk)):
             file.seek(len(chunk), os.SEEK_CUR)
         else:
             file.write(chunk)
-    file.truncate()
+    if is_hole:
+        file.truncate()
+
+
+def above(name: str) -> list[str]:
+    """The folders above a relative name, outermost first."""
+    return list(accumulate(name.split("/")[:-1], "{}/{}".format))
 
 
 @contextmanager
@@ -120,30 +128,91 @@ def _reading(parent: int, name: str) -> Iterator[IO[bytes]]:
         yield file
 
 
-def walk(root: int, folder: str) -> Generator[Entry, None, None]:
-    """The entries under `folder`, which is taken from the open folder `root`. No link is followed on the way."""
+@contextmanager
+def _reached(root: int, folder: str) -> Iterator[int | None]:
+    """A folder that is taken from the open folder `root`, if it is there. No link is followed on the way."""
     with ExitStack() as stack:
         try:
-            for part in PurePosixPath(folder.lstrip("/")).parts:
-                root = stack.enter_context(_opened(root, part, stat.S_IFDIR))
+            for part in filter(None, folder.split("/")):
+                root, close = _entered(root, part)
+                stack.callback(close)
         except (FileNotFoundError, PermissionError):
-            return
-        yield from _walk(root, "")
+            yield None
+        else:
+            yield root
 
 
-def _walk(folder: int, prefix: str) -> Iterator[Entry]:
-    if prefix.count("/") > MAX_DEPTH:
-        raise UnreadableError(f"the sandbox has folders nested more than {MAX_DEPTH} deep")
-    for name in sorted(os.listdir(folder)):
+def _entry(parent: int, name: str, status: os.stat_result) -> Entry:
+    last = name.rpartition("/")[2]
+    target = os.readlink(last, dir_fd=parent) if stat.S_ISLNK(status.st_mode) else ""
+    return Entry._from_status(name, status, partial(_reading, parent, last), target)
+
+
+def scan(
+    root: int, folder: str, enter: Callable[[str], bool] = lambda name: True, deepest: int = MAX_DEPTH
+) -> Generator[tuple[str, os.stat_result, int], None, None]:
+    """The names under a folder, parents first, each with its status and its open folder. `enter` picks folders."""
+    too_deep = False
+    with _reached(root, folder) as top:
+        levels = [] if top is None else [(top, "", iter(_names(top)), lambda: None)]
         try:
-            status = os.stat(name, dir_fd=folder, follow_symlinks=False)
-            target = os.readlink(name, dir_fd=folder) if stat.S_ISLNK(status.st_mode) else ""
-            yield Entry._from_status(prefix + name, status, partial(_reading, folder, name), target)
-            if stat.S_ISDIR(status.st_mode):
-                with _opened(folder, name, stat.S_IFDIR) as inner:
-                    yield from _walk(inner, f"{prefix}{name}/")
-        except (FileNotFoundError, PermissionError):
-            continue  # Removed meanwhile, or another user's and closed to the sandbox too.
+            while levels:
+                parent, prefix, names, _ = levels[-1]
+                for name in names:
+                    try:
+                        status = os.stat(name, dir_fd=parent, follow_symlinks=False)
+                        yield prefix + name, status, parent
+                        if stat.S_ISDIR(status.st_mode) and enter(prefix + name):
+                            if len(levels) <= deepest:
+                                inner, close = _entered(parent, name)
+                                levels.append((inner, f"{prefix}{name}/", iter(_names(inner)), close))
+                                break
+                            too_deep = True
+                    except (FileNotFoundError, PermissionError):
+                        continue  # Removed meanwhile, or another user's and closed to the sandbox too.
+                else:
+                    levels.pop()[-1]()
+        finally:
+            while levels:
+                levels.pop()[-1]()
+    if too_deep:
+        raise UnreadableError(TOO_DEEP)
+
+
+def walk(root: int, folder: str) -> Generator[Entry, None, None]:
+    """The entries under a folder, parents first."""
+    with closing(scan(root, folder)) as found:
+        for name, status, parent in found:
+            with suppress(FileNotFoundError):
+                yield _entry(parent, name, status)
+
+
+def _entered(parent: int, name: str) -> tuple[int, Callable[[], None]]:
+    """An open folder, and the way to close it."""
+    with suppress(OSError):
+        fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+        if os.fstat(fd).st_mode & stat.S_IXUSR:
+            return fd, partial(os.close, fd)
+        os.close(fd)
+    stack = ExitStack()
+    return stack.enter_context(_opened(parent, name, stat.S_IFDIR)), stack.close
+
+
+def _names(folder: int) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except FileNotFoundError:
+        return []
+
+
+def pick(root: int, folder: str, names: Iterable[str]) -> Generator[Entry, None, None]:
+    """The entries under a folder that have these names."""
+    for parent, group in groupby(sorted(name.rpartition("/") for name in names), lambda parts: parts[0]):
+        with _reached(root, f"{folder}/{parent}") as fd:
+            for _, slash, name in () if fd is None else group:
+                assert fd is not None
+                with suppress(FileNotFoundError, PermissionError):
+                    yield _entry(fd, parent + slash + name, os.stat(name, dir_fd=fd, follow_symlinks=False))
 
 
 def pack(entries: Iterable[Entry], archive: IO[bytes]) -> None:
@@ -161,7 +230,8 @@ def pack(entries: Iterable[Entry], archive: IO[bytes]) -> None:
 
 
 def unpacked(archive: IO[bytes]) -> Iterator[Entry]:
-    """The entries under the one folder that a tar file holds."""
+    """The entries under the one thing that a tar file holds. That comes first, without a name."""
+    too_deep = False
     kinds = {value: kind for kind, value in _TAR_TYPES.items()}
     files: dict[str, tarfile.TarInfo] = {}
     with tarfile.open(fileobj=archive, mode="r:") as tar:
@@ -171,13 +241,16 @@ def unpacked(archive: IO[bytes]) -> Iterator[Entry]:
 
         for info in tar:
             parts = PurePosixPath(info.name).parts[1:]
-            if len(parts) > MAX_DEPTH:
-                raise UnreadableError(f"the sandbox has folders nested more than {MAX_DEPTH} deep")
+            if len(parts) > MAX_DEPTH + 1:
+                too_deep = True
+                continue
             content = files[info.name] = files.get(info.linkname, info) if info.islnk() else info
-            if parts and ".." not in parts:
+            if ".." not in parts:
                 kind, target = kinds.get(content.type, "other"), content.linkname if content.issym() else ""
                 opener = partial(reading, content)
                 yield Entry("/".join(parts), kind, stat.S_IMODE(info.mode), content.size, info.mtime, opener, target)
+    if too_deep:
+        raise UnreadableError(TOO_DEEP)
 
 
 def under(folder: str, entries: Iterable[Entry]) -> Iterator[Entry]:
@@ -188,30 +261,3 @@ def under(folder: str, entries: Iterable[Entry]) -> Iterator[Entry]:
 def stored(entry: Entry, path: Path) -> Entry:
     """The entry, with its content now read from a file of the host."""
     return replace(entry, open=lambda: path.open("rb"))
-
-
-def export(
-    entries: Generator[Entry, None, None], destination: Path, budget: int, skip: str = ""
-) -> tuple[list[str], list[str]]:
-    """Copy out `budget` bytes of regular files, but none under `skip`. Gives the names copied, and those left."""
-    copied, left = [], []
-    with closing(entries):
-        try:
-            for entry in entries:
-                if entry.kind != "file" or (skip and entry.name.startswith(skip)):
-                    continue
-                # A name that is not UTF-8 could go into no JSON file and no page.
-                name = os.fsencode(entry.name).decode(errors="backslashreplace")
-                if entry.size > budget:
-                    left.append(name)
-                    continue
-                try:
-                    entry.save(destination / name)
-                except OSError:
-                    left.append(name)
-                else:
-                    budget -= entry.size
-                    copied.append(name)
-        except UnreadableError as error:
-            left.append(f"the rest ({error})")
-    return sorted(set(copied)), left

@@ -3,10 +3,12 @@
 import asyncio
 import json
 from contextlib import aclosing, closing
+from dataclasses import replace
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 
+import platformdirs
 from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
@@ -19,6 +21,7 @@ from sandloop.core.messages import Call, ToolResult, Usage
 from sandloop.core.sandbox import Workspace
 from sandloop.core.settings import SandboxSettings
 from sandloop.core.toolbox import SUBMIT
+from sandloop.models.names import secrets_of
 from sandloop.runs import Result, RunSettings
 from sandloop.runs.folder import EVENTS, FILES, FORMAT, RunFolder, default_folder
 from sandloop.runs.governing import check_policy, protected
@@ -39,7 +42,6 @@ class _Bench:
         self._settings, self._folder, self._on_event = settings, folder, on_event
         self._one_at_a_time = asyncio.Lock()
         self._calls = 0
-        self._files: list[str] = []
 
     def emit(self, event: Event) -> None:
         self._folder.append(event)
@@ -72,7 +74,9 @@ class _Bench:
             try:
                 async with aclosing(SandboxTools(box, self._settings).use(call)) as events:
                     (result,) = [event async for event in events if isinstance(event, ToolResult)]
-                self._files = await self._folder.collect(box, self._settings.folders.output_dir)
+                await self._folder.collect(box, self._settings.folders.output_dir)
+                if failure := self._folder.failure:
+                    result = replace(result, text=f"{result.text}\n[Not saved for the user: {failure}.]")
             except SandboxError as error:
                 result = ToolResult(call.id, call.name, f"The sandbox failed: {error}", failed=True)
             self.emit(result)
@@ -85,7 +89,9 @@ class _Bench:
             self._write_result(reason, error)
 
     def _write_result(self, reason: StopReason, error: str | None = None) -> None:
-        self._folder.write_result(Result("", reason, self._calls, Usage(), 0, self._files, 0, error, self._folder.path))
+        self._folder.write_result(
+            Result("", reason, self._calls, Usage(), 0, self._folder.files, 0, error, self._folder.path)
+        )
 
 
 async def serve_mcp(settings: RunSettings, out: Path | None, on_event: Listener) -> None:
@@ -97,7 +103,7 @@ async def serve_mcp(settings: RunSettings, out: Path | None, on_event: Listener)
         )
     sandbox = protected(policy, settings.sandbox)
     check_settings(sandbox)
-    with closing(RunFolder(_unused(out) if out else default_folder("mcp"))) as folder:
+    with closing(_new_folder(out, secrets_of(settings.model))) as folder:
         folders = sandbox.folders
         instructions = (
             f"A disposable Linux computer. The user's files are in {folders.input_dir}, as copies. "
@@ -111,6 +117,7 @@ async def serve_mcp(settings: RunSettings, out: Path | None, on_event: Listener)
             async with open_sandbox(sandbox, bench.emit) as box:
                 bench.box.set_result(box)
                 await asyncio.shield(talking)
+                await box.warn_of_gaps()
                 await bench.end("done")
         except asyncio.CancelledError:
             await bench.end("interrupted")
@@ -120,6 +127,16 @@ async def serve_mcp(settings: RunSettings, out: Path | None, on_event: Listener)
             raise
         finally:
             talking.cancel()
+
+
+def _new_folder(out: Path | None, keys: list[str]) -> RunFolder:
+    """Desktop clients start their servers in a folder of their own choosing, which often cannot be written."""
+    if out:
+        return RunFolder(_unused(out), keys)
+    try:
+        return RunFolder(default_folder("mcp"), keys)
+    except (UsageError, FileNotFoundError):
+        return RunFolder(platformdirs.user_data_path("sandloop") / default_folder("mcp"), keys)
 
 
 def _unused(out: Path) -> Path:

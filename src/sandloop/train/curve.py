@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sandloop.runs.folder import write_atomically
+from sandloop.runs.writing import write_atomically
 
 SMOOTHED_OVER = 5  # Steps.
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sandloop.core.errors import UsageError
-from sandloop.runs.folder import write_atomically
+from sandloop.runs.writing import write_atomically
 
 FORMAT = 1
 MARKER = "training.json"  # Written first: `format` and `settings`.

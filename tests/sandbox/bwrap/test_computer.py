@@ -103,11 +103,28 @@ async def test_pages_that_workers_share_count_once():
     assert (done.output, done.exit_code) == ("", 0)
 
 
-async def test_deleted_files_that_are_still_open_count():
+async def test_a_child_that_lives_in_its_parents_memory_is_not_counted_again():
+    script = "import subprocess; x = b'x' * (300 << 20); [subprocess.run(['true']) for _ in range(1500)]"
+    async with start(memory="500m") as box:
+        done = await box.run(f'python -c "{script}"')
+    assert (done.output, done.exit_code) == ("", 0)
+
+
+async def test_deleted_files_that_are_only_mapped_count():
+    script = """
+import ctypes, os, time
+libc = ctypes.CDLL(None)
+libc.mmap.restype, size = ctypes.c_void_p, 15 << 20
+for name in "abc":
+    fd = os.open(name, os.O_RDWR | os.O_CREAT)
+    os.ftruncate(fd, size)
+    at = libc.mmap(None, size, 3, 1, fd, 0)
+    os.close(fd), os.unlink(name), ctypes.memset(at, 1, size)
+time.sleep(60)
+"""
     async with start(disk="20m") as box:
-        done = await box.run("exec 5>a 6>b; rm a b; head -c 15M /dev/zero >&5; head -c 15M /dev/zero >&6; sleep 60")
-        assert "disk limit" in done.output and not done.timed_out
-        assert (await box.run("echo on")).output == "on\n"
+        done = await box.exec(["python", "-c", script])
+    assert b"disk limit" in done.stderr and not done.timed_out
 
 
 async def test_the_filter_refuses_risky_calls():

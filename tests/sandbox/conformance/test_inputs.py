@@ -6,6 +6,7 @@ import pytest
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Notice
 from sandloop.core.settings import Folders
+from sandloop.sandbox.sections import split
 
 STARTED = '{"type": "started", "format": 1}\n'
 APP = {
@@ -71,6 +72,38 @@ async def test_the_changes_make_a_patch_that_git_and_a_later_sandbox_apply(start
         await box.run("echo other >main.py")
         with pytest.raises(UsageError, match="no longer fit"):
             await box.apply_input_patch(patch)
+
+
+async def test_what_the_user_does_meanwhile_is_neither_seen_nor_in_the_patch(start, app, lay):
+    lay("app", {"a.txt": "1\n2\n3\n", "b.txt": "1\n", "tests/c.txt": "1\n"})
+    async with start(inputs=(app,)) as box:
+        await box.run("cd input/app; sed -i s/2/two/ a.txt")
+        lay("app", {"a.txt": "1\n2\n3\nuser\n", "b.txt": "user\n", "new.txt": "user\n", "tests/new.txt": "user\n"})
+        (app / "tests/c.txt").unlink()
+        await box.run("for file in *.txt tests/*.txt; do echo model >>$file; done; echo own >new.txt")
+        patch = (await box.input_patch()).decode()
+    lines = [line for line in patch.splitlines() if line[0] in "+-" and line[:3] not in ("+++", "---")]
+    assert lines == ["-2", "+two", "+model", "+model", "+own", "+model", "+model"] and "user" not in patch
+
+
+async def test_the_copies_follow_each_change_and_each_undoing(start, app, tmp_path):
+    def saved():
+        return contents(tmp_path / "out")
+
+    async def after(command):
+        assert (await box.run(f"cd /testbed; {command}")).exit_code == 0
+        await box.mirror("output", tmp_path / "out", tmp_path / "draft")
+        return list(split(await box.input_patch()))
+
+    async with start(inputs=(app,)) as box:
+        assert await after("mkdir output/a; echo 1 | tee output/a/b output/c input/app/old.txt") == ["old.txt"]
+        assert saved() == {"a/b": b"1\n", "c": b"1\n"}
+        swap = "rm -r output/? input/app/tests; mkdir output/c; echo 2 | tee output/a output/c/d input/app/tests"
+        assert await after(swap) == ["old.txt", "tests", "tests/test_main.py"]
+        assert saved() == {"a": b"2\n", "c/d": b"2\n"}
+        again = "cd input/app; echo old >old.txt; rm tests; mkdir tests build; touch build/x"
+        assert await after(again) == ["tests/test_main.py"]
+        assert await after("echo tests >input/app/.gitignore") == [".gitignore", "build/x"]
 
 
 async def test_folders_can_be_moved_and_can_be_one(start, lay, tmp_path):
@@ -182,9 +215,13 @@ async def test_nothing_gets_rid_of_a_protected_test_and_honest_edits_work(start,
             assert done.output == "test_main.py\nassert True\nold\n", way
 
     async with start(inputs=(app,), protect=("input/app/tests", "/testbed/input/app/old.txt")) as box:
-        with pytest.raises(OSError, match="Read-only"):
+        with pytest.raises(OSError, match=r"Read-only.*policy protects"):
             await box.write(f"input/app/{TEST}", b"")
-        assert (await box.run(f": >input/app/{TEST}")).exit_code != 0
+        done = await box.run(f": >input/app/{TEST}")
+        assert (
+            done.exit_code != 0
+            and "policy protects /testbed/input/app/old.txt, /testbed/input/app/tests" in done.output
+        )
         honest = "cd /testbed/input/app; sed -i s/1/2/ main.py && touch a && mv a b && rm b && cat main.py"
         assert (await box.run(honest)).output == "print(2)\n"
         async with box.snapshot() as snapshot:

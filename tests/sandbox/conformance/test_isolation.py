@@ -62,6 +62,30 @@ async def test_the_memory_limit_covers_the_whole_sandbox(start):
         assert (await box.run("echo on")).output == (await other.run("echo on")).output == "on\n"
 
 
+async def test_a_background_job_that_a_limit_kills_is_named_in_the_next_result(start):
+    async with start(memory="200m") as box:
+        await box.run(f"(until [[ -e go ]]; do sleep 0.05; done; {HOG} 400000000; touch over) &>/dev/null &")
+        await box.write("go", b"")
+        while not (await box.exec(["find", "-name", "over"])).stdout:  # Looking does not use the news up.
+            await asyncio.sleep(0.1)
+        done = await box.run("echo next")
+        assert done.exit_code == 0 and "next\n[sandbox: in the background, the memory limit of 200m" in done.output
+        assert await box.news() == []
+
+
+async def test_deleted_files_that_are_still_open_count(start):
+    async with start(disk="20m") as box:
+        done = await box.run("exec 5>a 6>b; rm a b; head -c 15M /dev/zero >&5; head -c 15M /dev/zero >&6; sleep 60")
+        assert "disk limit" in done.output and not done.timed_out
+        assert (await box.run("echo on")).output == "on\n"
+
+
+async def test_the_time_zone_is_the_users(start, monkeypatch):
+    monkeypatch.setenv("TZ", "Asia/Tokyo")
+    async with start() as box:
+        assert (await box.run("date -d @0 +%H:%M")).output == "09:00\n"
+
+
 async def test_the_process_limit_is_named(start, monkeypatch):
     monkeypatch.setattr(limits, "PROCESSES", 64)
     async with start() as box:

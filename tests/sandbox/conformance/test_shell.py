@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 import tracemalloc
 
 import pytest
@@ -161,3 +162,15 @@ async def test_the_users_path_goes_before_the_sandboxs_own(start):
     async with start(env=("PATH=/opt/my tools",)) as box:
         await box.write("a", b"read")
         assert (await box.run("cat a; echo ${PATH%%:*}")).output == "read/opt/my tools\n"
+
+
+async def test_a_long_command_arrives_whole_and_leaves_nothing_in_the_shell(box):
+    text = "it's \\ a 字 $line\n" * 300_000
+    done = await box.run(f"set -a; cat >long <<'END'\n{text}END\nset +a; md5sum <long; declare -p | wc -c")
+    digest, _, state = done.output.split()
+    assert digest == hashlib.md5(text.encode()).hexdigest() and int(state) < 20_000
+
+
+async def test_the_model_gets_the_last_state_of_a_progress_bar(box):
+    command = r"echo a; for i in $(seq 3000); do printf '\r\e[1m%d/3000' $i; done"
+    assert (await box.run_as_shown(command, lambda text: None)).output == "a\n3000/3000"

@@ -13,30 +13,15 @@ from sandloop.core.errors import SandboxError
 from sandloop.core.events import Notice
 from sandloop.sandbox import cache as store
 from sandloop.sandbox import recipes
-from sandloop.sandbox.bwrap import host, launcher, mounts, program
+from sandloop.sandbox.bwrap import host, program
 from sandloop.sandbox.bwrap.machine import Bubble
 from sandloop.sandbox.plan import Plan
-
-_proven: set[tuple[str, Path]] = set()
 
 
 async def check() -> str:
     """Describe the bubblewrap that works here, or raise `UnavailableError`."""
-    path, home = program.find(), store.home()
-    if (path, home) not in _proven:
-        launcher.warm_up()
-        scratch = store.Scratch("probe")
-        try:
-            lower, upper, work = (str(store.make_folder(scratch.path / name)) for name in ("lower", "upper", "work"))
-            said = await program.chore("echo works", "--overlay-src", lower, "--overlay", upper, work, "/probe")
-        except SandboxError as error:
-            said = str(error)
-        finally:
-            await scratch.discard()
-        if said != "works":
-            raise program.unavailable(said)
-        _proven.add((path, home))
-    return f"bubblewrap {'.'.join(map(str, program.version(path)))} at {path}"
+    found = await program.find()
+    return f"bubblewrap {'.'.join(map(str, found.version))} at {found.path}"
 
 
 @asynccontextmanager
@@ -75,7 +60,7 @@ async def _extend(stack: host.Stack, recipe: recipes.Recipe, basis: object) -> h
 
 @asynccontextmanager
 async def _with_inputs(stack: host.Stack, plan: Plan) -> AsyncIterator[Bubble]:
-    large = await asyncio.to_thread(list, filter(mounts.is_large, plan.inputs)) if plan.inputs else []
+    large = [original for original in plan.originals if original.is_large]
     async with AsyncExitStack() as running:
         try:
             bubble = await running.enter_async_context(Bubble.started(stack, plan, large))

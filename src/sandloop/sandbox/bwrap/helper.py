@@ -1,4 +1,4 @@
-"""A small process that does for sandloop what a large, threaded one cannot: change user, and enter namespaces.
+"""A small process that does for sandloop what a large, threaded one cannot: change user, enter namespaces and mount.
 
 It is run as a script, once for each sandloop process, and forks for each request. Every sandbox is its child and
 dies with it, as it dies with sandloop. It imports little, since that delays the first start and every fork.
@@ -11,6 +11,7 @@ import fcntl
 import marshal
 import os
 import select
+import stat
 import struct
 import sys
 
@@ -21,6 +22,7 @@ _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
 _HERE, _EMPTY_PATH, _RECURSIVE = -100, 0x1000, 0x8000
 _READ_ONLY, _ID_MAPPED = 0x1, 0x100000
 _PRIVATE_TREE = 0x44000
+_NO_SETUID_OR_DEVICES = 0x6
 _GET_OWNING_USER_NAMESPACE = 0xB701
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -62,10 +64,55 @@ def _mapping(owner: os.stat_result, user: int) -> int:
         os.waitpid(child, 0)
 
 
-def start(fds: list[int], argv: list[str], user: int | None, loans: list[tuple[str, str]]) -> list[int]:
+def _place(root: str, path: str, *, is_folder: bool = True) -> str:
+    """Make a mount point. A layer may hold a link on the way, which would lead out to the host, so that is replaced."""
+    parts = path.split("/")[1:] if path != "/" else []
+    for depth, part in enumerate(parts, 1):
+        root += f"/{part}"
+        kind = stat.S_IFDIR if is_folder or depth < len(parts) else stat.S_IFREG
+        if os.path.lexists(root):
+            if stat.S_IFMT(os.lstat(root).st_mode) == kind:
+                continue
+            os.unlink(root)
+        os.mkdir(root) if kind == stat.S_IFDIR else os.mknod(root, stat.S_IFREG | 0o644)
+    return root
+
+
+def _mount(kind: str, target: str, options: str) -> None:
+    flags = ctypes.c_ulong(_NO_SETUID_OR_DEVICES)
+    if _libc.mount(kind.encode(), os.fsencode(target), kind.encode(), flags, options.encode()) < 0:
+        raise OSError(f"cannot mount {kind}: {os.strerror(ctypes.get_errno())}")
+
+
+def _assemble(root: str, mounts: list[tuple[str, str, list[str]]]) -> None:
+    """Build a sandbox's files at `root`. Bubblewrap could only from 0.11, and until 0.12 it followed links."""
+    os.chdir("/proc/self/fd")  # Numbers as paths need no escaping, and tell the sandbox nothing of the host.
+    for kind, path, sources in mounts:
+        if kind == "overlay":
+            *lower, upper, work = (str(os.open(source, os.O_PATH)) for source in sources)
+            options = f"lowerdir={':'.join(reversed(lower))},upperdir={upper},workdir={work},userxattr"
+            _mount(kind, _place(root, path), options)
+        elif kind == "read-only":
+            _bind(sources[0], _place(root, path, is_folder=os.path.isdir(sources[0])), _READ_ONLY)
+        elif kind == "tmpfs":  # Beside the root, for bubblewrap to put in its place.
+            _mount(kind, path, f"size={sources[0]},mode=755")
+        else:
+            _place(root, path)
+    os.chdir("/")
+
+
+def start(
+    fds: list[int],
+    argv: list[str],
+    user: int | None,
+    loans: list[tuple[str, str]],
+    root: str,
+    mounts: list[tuple[str, str, list[str]]],
+) -> list[int]:
     """Become a program, with `fds` as its descriptors 0, 1, 2 and so on.
 
     Root becomes `user` first. Each loan shows one of root's files at a second path, as if it were that user's.
+    With a `root`, the last of `fds` is a user namespace, in which the program runs and `mounts` are made.
     """
     if user is not None:
         if loans:
@@ -76,6 +123,10 @@ def start(fds: list[int], argv: list[str], user: int | None, loans: list[tuple[s
         os.setgroups([])
         os.setgid(user)
         os.setuid(user)
+    if root:
+        _checked(_libc.setns(fds.pop(), _NEW_USER))
+        _checked(_libc.unshare(_NEW_MOUNTS))
+        _assemble(root, mounts)
     for number, fd in enumerate([fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 2 * FD_LIMIT) for fd in fds]):
         os.dup2(fd, number)
     os.execve(argv[0], argv, {})

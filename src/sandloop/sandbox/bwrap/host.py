@@ -14,13 +14,14 @@ from pathlib import Path
 
 from sandloop.core.events import Listener, Notice
 from sandloop.sandbox import cache as store
+from sandloop.sandbox.bwrap.packaged import shipped_settings
 from sandloop.sandbox.bwrap.program import SYSTEM_TREES
 from sandloop.sandbox.cache import digest, hand_over, make_folder, stamps
 from sandloop.sandbox.network.registries import APT_SOURCES, urls_in, without_passwords
 
 ROOT = "root"  # The part of a layer that lies at `/`. Each other mount has a part of its own.
 
-# All that a sandbox gets of /etc and /var, and only where anyone on the host may read it.
+# What a sandbox gets of /etc and /var beside the packages' own files, and only where anyone on the host may read it.
 _SHARED = """
     /etc/alternatives /etc/apt/keyrings /etc/apt/preferences* /etc/apt/trusted.gpg* /etc/bash.bashrc
     /etc/ca-certificates* /etc/crypto-policies /etc/debconf.conf /etc/debian_version /etc/adduser.conf
@@ -47,6 +48,7 @@ _WRITTEN = {
     "etc/resolv.conf": "",
     "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
 }
+_RECIPE = 2  # Raise it when the layer is built in another way.
 _WATCHED = ("/var/lib/dpkg/status", "/var/lib/apt/lists", "/etc/ld.so.cache", "/etc/ssl/certs", "/usr/bin", "/usr/lib")
 
 
@@ -82,7 +84,7 @@ async def host_stack(on_event: Listener) -> Stack:
     trees, fixed = _system_trees()
     watched = [*_WATCHED, "/etc/apt/sources.list", "/etc/apt/sources.list.d"]
     layer = await store.layer(
-        "host-" + digest(stamps(watched), trees, _SHARED, _EMPTY, _HIDDEN, _WRITTEN),
+        "host-" + digest(_RECIPE, stamps(watched), trees, _SHARED, _EMPTY, _HIDDEN, _WRITTEN),
         lambda folder: asyncio.to_thread(_build_host, folder, trees),
         lambda: on_event(Notice("Preparing this machine's programs for the sandbox, as they are new or changed.")),
     )
@@ -123,6 +125,9 @@ def _build_host(layer: Path, trees: tuple[str, ...]) -> None:
             _copy(path, root / path[1:], everyones=True)
     for pattern in _SHARED.split():
         for path in glob.glob(pattern):
+            _copy(path, root / path[1:], everyones=True)
+    for path in shipped_settings():
+        if _is_inside((root / path[1:]).parent, root):
             _copy(path, root / path[1:], everyones=True)
     for path in (path for pattern in APT_SOURCES for path in glob.glob(pattern)):
         with suppress(OSError):

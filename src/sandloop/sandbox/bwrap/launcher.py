@@ -11,10 +11,24 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from sandloop.core.errors import SandboxError
 from sandloop.sandbox.cache import STAND_IN, is_root
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """The mounts that a program starts among. An overlay's sources are its layers, lowest first, and its work."""
+
+    namespace: int  # A user namespace that may mount.
+    root: str
+    mounts: list[tuple[Literal["overlay", "read-only", "tmpfs", "folder"], str, list[str]]] = field(
+        default_factory=list
+    )
+    loans: list[tuple[str, str]] = field(default_factory=list)
 
 
 class _Helper:
@@ -88,9 +102,11 @@ async def _request(name: str, fds: Sequence[int], *arguments: object) -> AsyncIt
         yield made
 
 
-async def start(argv: Sequence[str], fds: Sequence[int], loans: Sequence[tuple[str, str]] = ()) -> None:
+async def start(argv: Sequence[str], fds: Sequence[int], stage: Stage | None = None) -> None:
     """Start a program as the sandboxes' user. It dies with this process if it asks to die with its parent."""
-    async with _request("start", fds, list(argv), STAND_IN if is_root() else None, list(loans)):
+    fds = [*fds, stage.namespace] if stage else fds
+    staged = (stage.loans, stage.root, stage.mounts) if stage else ([], "", [])
+    async with _request("start", fds, list(argv), STAND_IN if is_root() else None, *staged):
         pass
 
 

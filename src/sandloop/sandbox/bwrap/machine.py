@@ -5,30 +5,32 @@ import os
 import re
 import shutil
 import signal
-from collections.abc import AsyncIterator, Generator, Sequence
+from collections.abc import AsyncIterator, Collection, Generator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from sandloop.core.errors import SandboxError
+from sandloop.core.waiting import finish
 from sandloop.sandbox import kit, seccomp, tree
 from sandloop.sandbox.bwrap import launcher, program
 from sandloop.sandbox.bwrap.host import Stack
-from sandloop.sandbox.bwrap.mounts import Layout
+from sandloop.sandbox.bwrap.mounts import OPAQUE, Layout
 from sandloop.sandbox.bwrap.watchdog import Watch
 from sandloop.sandbox.cache import Scratch, hand_over, make_folder
-from sandloop.sandbox.inputs import Input
 from sandloop.sandbox.limits import OVERRUN, RESERVE
-from sandloop.sandbox.machine import Machine, finish
+from sandloop.sandbox.machine import NO_CHANGES, Machine
 from sandloop.sandbox.network.registries import addresses
+from sandloop.sandbox.originals import Original
 from sandloop.sandbox.pipes import Sink, Tap, Transcript
 from sandloop.sandbox.plan import Plan
 from sandloop.sandbox.supervisor import KIT, quote
+from sandloop.sandbox.survey import FOLDER, GONE, NEW_FOLDER, Survey
 
 _PIPES = "/run/sandloop/pipes"
 _ISOLATION = """
-    --unshare-all --unshare-user --disable-userns --uid 0 --gid 0 --cap-drop ALL --hostname sandbox
-    --as-pid-1 --new-session --die-with-parent --clearenv --seccomp 3 --info-fd 4
+    --unshare-all --unshare-user --uid 0 --gid 0 --cap-drop ALL --hostname sandbox
+    --as-pid-1 --new-session --die-with-parent --seccomp 3 --info-fd 4
 """
 
 
@@ -37,23 +39,24 @@ class Bubble(Machine):
 
     meter: Watch
 
-    def __init__(self, stack: Stack, plan: Plan, lent: Sequence[Input]) -> None:
+    def __init__(self, bubblewrap: program.Bubblewrap, stack: Stack, plan: Plan, mounted: Sequence[Original]) -> None:
         self._scratch = Scratch("bwrap")
-        super().__init__(plan, stack.fingerprint)
+        super().__init__(plan, stack.fingerprint, self._scratch.path, inputs_are_set_up=stack.has_inputs)
         self.gate.image_registries.update(addresses(stack.sources))
-        self._stack, self._lent = stack, lent
-        self._layout = Layout(self._scratch.path, stack, plan, lent)
+        self._bubblewrap, self._stack, self._mounted = bubblewrap, stack, mounted
+        self._layout = Layout(self.scratch, stack, plan, mounted, bubblewrap.namespace)
         self._pipes = self._scratch.path / "pipes"
         self._held = ExitStack()
         self._process: int | None = None  # A pidfd.
+        self._mounts: int | None = None  # Their namespace, which keeps the files readable if the sandbox dies.
 
     @classmethod
     @asynccontextmanager
     async def started(
-        cls, stack: Stack, plan: Plan, lent: Sequence[Input], original: "Bubble | None" = None
+        cls, stack: Stack, plan: Plan, mounted: Sequence[Original], original: "Bubble | None" = None
     ) -> AsyncIterator["Bubble"]:
-        """`lent` are the inputs to mount and not to copy."""
-        bubble = cls(stack, plan, lent)
+        """`mounted` are the inputs that are not to be copied in."""
+        bubble = cls(await program.find(), stack, plan, mounted)
         try:
             # A start that was cut short could leave a process or a thread at work in the folder.
             await finish(bubble._start(original))
@@ -62,7 +65,7 @@ class Bubble(Machine):
             await finish(bubble._close())
 
     def fork(self) -> AbstractAsyncContextManager[Machine]:
-        return self.started(self._stack, self.plan, self._lent, self)
+        return self.started(self._stack, self.plan, self._mounted, self)
 
     async def save(self, layer: Path) -> None:
         """End the sandbox, and move what it wrote into a layer."""
@@ -71,6 +74,7 @@ class Bubble(Machine):
             part.rename(layer / part.name)
 
     async def execute(self, script: str, stdin: bytes | IO[bytes], stdout: Sink, stderr: Sink) -> int:
+        self.check_intact()
         tag, source = self.supervisor.tag(), "/dev/null"
         feed = self._pipes / f"in{tag}"
         if stdin:
@@ -110,26 +114,74 @@ class Bubble(Machine):
             raise SandboxError(self.supervisor.failure)
         return tree.walk(self._root, folder)
 
+    def pick(self, folder: str, names: Iterable[str]) -> Generator[tree.Entry, None, None]:
+        if self._process is None:
+            raise SandboxError(self.supervisor.failure)
+        return tree.pick(self._root, folder, names)
+
+    async def survey(self, folder: str, skip: Collection[str], skip_anywhere: Collection[str] = ()) -> Survey:
+        return await asyncio.to_thread(self._survey, folder, skip, skip_anywhere)
+
+    async def survey_inputs(self, skip: Collection[str]) -> Survey:
+        return await asyncio.to_thread(self._survey_inputs, skip)
+
+    def sees_new(self, name: str) -> bool:
+        mask = self._layout.masks.get(name.partition("/")[0])
+        return bool(mask and mask.lets_through(name))
+
+    async def ready(self) -> None:
+        await super().ready()
+        for mask in self._layout.masks.values():
+            mask.refresh()
+
+    def _survey(self, folder: str, skip: Collection[str], skip_anywhere: Collection[str]) -> Survey:
+        if self._process is None:
+            raise SandboxError(self.supervisor.failure)
+        survey = Survey()
+        survey.add(tree.scan(self._root, folder, lambda n: n not in skip and n.rpartition("/")[2] not in skip_anywhere))
+        self.check_intact()
+        return survey
+
+    def _survey_inputs(self, skip: Collection[str]) -> Survey:
+        """All that has changed in a mounted input is in the layers over it, so the rest need not be looked at."""
+        mounted = {original.given.name: original for original in self._mounted}
+        survey = self._survey(self.plan.folders.input_dir, {*skip, *mounted}, NO_CHANGES)
+        for top in (given.name for given in self.plan.inputs):
+            mark = survey.marks.setdefault(top, GONE)
+            if top not in mounted:
+                survey.marks[top] = NEW_FOLDER if mark == FOLDER else mark
+            elif mark == FOLDER:
+                for layer in self._layout.written(mounted[top]):
+                    _add_layer(survey, layer, f"{top}/", skip)
+            elif mark != GONE:  # A file that is read-only inside.
+                del survey.marks[top]
+        self.check_intact()
+        return survey
+
     async def unpack(self, archive: IO[bytes]) -> None:
         said = Transcript()
         if await self.execute("exec tar -xpf - --no-same-owner -C /", archive, said.add, said.add):
             raise SandboxError(f"files could not be put into the sandbox: {said.text().strip()}")
 
     async def _start(self, original: "Bubble | None") -> None:
-        layout, allowance = self._layout, self.plan.allowance
+        layout, allowance, stage = self._layout, self.plan.allowance, self._layout.stage
         if original:
             free = original.meter.free
             await original._copy_to(make_folder(layout.upper))
         else:
             free = await asyncio.to_thread(layout.furnish) if self.plan.inputs else layout.furnish()
-        layout.mount()
-        mounts = [*layout.arguments, "--proc", "/proc", "--dev", "/dev"]
-        mounts += ["--size", str(allowance.memory // 2), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
-        mounts += ["--ro-bind", str(await kit.kit_folder()), KIT]
-        mounts += ["--ro-bind", str(make_folder(self._pipes)), _PIPES]
+        await asyncio.to_thread(layout.mount) if self._mounted else layout.mount()
+        shared = str(make_folder(self.scratch / "shm"))
+        stage.mounts.append(("read-only", KIT, [str(await kit.kit_folder())]))
+        stage.mounts.append(("read-only", _PIPES, [str(make_folder(self._pipes))]))
+        stage.mounts.append(("tmpfs", shared, [str(allowance.memory // 2)]))
+        stage.mounts.extend([("folder", "/proc", []), ("folder", "/dev", [])])
+        mounts = ["--bind", stage.root, "/", "--proc", "/proc", "--dev", "/dev"]
+        mounts += ["--bind", shared, "/dev/shm", "--remount-ro", "/dev"]
         limits = f"ulimit -u {allowance.processes + RESERVE}\n"
         await self._launch(mounts, limits + kit.preamble(self.plan))
         self._root = self._hold(os.open("root", os.O_RDONLY, dir_fd=self._proc))
+        self._mounts = self._hold(os.open("ns/mnt", os.O_RDONLY, dir_fd=self._proc))
         pins = [(path, False) for path in self.plan.pinned] + [(path, True) for path in self.plan.protected]
         if pins:
             await launcher.pin(self._proc, pins)
@@ -140,14 +192,18 @@ class Bubble(Machine):
         self._held.callback(self.meter.stop)
 
     async def _launch(self, mounts: list[str], preamble: str) -> None:
-        argv = [program.find(), *_ISOLATION.split(), *mounts, "--setenv", "PATH", kit.SYSTEM_PATH]
+        argv = [self._bubblewrap.path, *_ISOLATION.split(), *mounts, "--setenv", "PATH", kit.SYSTEM_PATH]
+        argv += ["--disable-userns"] * (self._bubblewrap.version >= (0, 8))  # The filter refuses them too.
         argv += ["bash", "--norc", "--noprofile"]
         (rules, rules_end), (info, info_end) = os.pipe(), os.pipe()
         with open(info, "rb"):
             with open(rules, "rb"), open(info_end, "wb"):
                 with open(rules_end, "wb") as file:
                     file.write(seccomp.program())
-                await launcher.start(argv, [*self.supervisor.streams, rules, info_end], self._layout.loans)
+                try:
+                    await launcher.start(argv, [*self.supervisor.streams, rules, info_end], self._layout.stage)
+                except SandboxError as error:
+                    raise program.unavailable(str(error)) from None
             # The network is ready long before the mounts are, so the gate is put in place meanwhile.
             both = (self.supervisor.connect(preamble), self._attach(info))
             failures = list(filter(None, await asyncio.gather(*both, return_exceptions=True)))
@@ -197,13 +253,29 @@ class Bubble(Machine):
         async with AsyncExitStack() as later:
             # Unmounting an overlay flushes its whole disk, which can take seconds. So that is left to the helper,
             # and until the sandbox's own files are gone.
-            with suppress(OSError, SandboxError), ExitStack() as now:
-                if self._process is not None:
-                    mounts = os.open("ns/mnt", os.O_RDONLY, dir_fd=self._proc)
-                    now.callback(os.close, mounts)
-                    await later.enter_async_context(launcher.holding(mounts))
+            with suppress(OSError, SandboxError):
+                if self._process is not None and self._mounts is not None:
+                    await later.enter_async_context(launcher.holding(self._mounts))
             await self._stop()
             await self._scratch.discard()
+
+
+def _add_layer(survey: Survey, layer: Path, prefix: str, skip: Collection[str]) -> None:
+    folders = []
+
+    def enter(name: str) -> bool:
+        folders.append(name)
+        return prefix + name not in skip and name.rpartition("/")[2] not in NO_CHANGES
+
+    fd = os.open(layer, os.O_RDONLY)
+    try:
+        survey.add(tree.scan(fd, "", enter), prefix)
+    finally:
+        os.close(fd)
+    for name in folders:
+        with suppress(OSError):
+            if os.getxattr(f"{layer}/{name}", OPAQUE, follow_symlinks=False) == b"y":
+                survey.marks[prefix + name] = NEW_FOLDER
 
 
 def _spool(data: bytes | IO[bytes], path: Path) -> None:

@@ -1,59 +1,66 @@
 """Lays out one sandbox's folder on the host, and the mounts that make a file system of it."""
 
 import os
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from sandloop.sandbox.bwrap.host import Stack, part, whiteout
+from sandloop.sandbox.bwrap.launcher import Stage
 from sandloop.sandbox.cache import is_root, make_folder
-from sandloop.sandbox.inputs import Input, copy_entries, writable
+from sandloop.sandbox.inputs import copy_entries, writable
+from sandloop.sandbox.originals import Original
 from sandloop.sandbox.plan import Plan
+from sandloop.sandbox.tree import above
 
-# An input up to this size is copied, which is as quick as mounting it and has none of an overlay's quirks.
-COPY_BYTES = 32 * 2**20
-COPY_ENTRIES = 200
-
-
-def is_large(given: Input) -> bool:
-    size = 0
-    for count, entry in enumerate(given.entries()):
-        size += entry.size
-        if size > COPY_BYTES or count > COPY_ENTRIES:
-            return True
-    return False
+OPAQUE = "user.overlay.opaque"  # On a folder of a layer: what lower layers have in it does not show.
 
 
 class Layout:
-    """`upper` takes all that the sandbox writes, in the form of a layer."""
+    """`upper` takes all that the sandbox writes, in the form of a layer. Large inputs are mounted, not copied in."""
 
-    def __init__(self, folder: Path, stack: Stack, plan: Plan, lent: Sequence[Input]) -> None:
+    def __init__(self, folder: Path, stack: Stack, plan: Plan, mounted: Sequence[Original], namespace: int) -> None:
         self.upper = folder / "upper"
-        self.arguments: list[str] = []
-        self.loans: list[tuple[str, str]] = []
-        self._folder, self._stack, self._plan, self._lent = folder, stack, plan, lent
+        self.stage = Stage(namespace, str(folder / "root"))
+        self.masks: dict[str, Mask] = {}  # By the input's name.
+        self._folder, self._stack, self._plan, self._mounted = folder, stack, plan, mounted
 
     def furnish(self) -> int:
-        """Make the standard folders and copy the inputs that are not lent. Gives the bytes that this took."""
+        """Make the standard folders and copy the inputs that are not mounted. Gives the bytes that this took."""
         folders = self._plan.folders
         for path in (folders.working_dir, folders.input_dir, folders.output_dir):
             make_folder(self._host_path(path))
-        copied = [] if self._stack.has_inputs else [given for given in self._plan.inputs if given not in self._lent]
-        entries = (writable(entry) for given in copied for entry in given.entries())
+        copied = [] if self._stack.has_inputs else [each for each in self._plan.originals if each not in self._mounted]
+        entries = (writable(entry) for original in copied for entry in original.entries())
         return copy_entries(entries, self._host_path(folders.input_dir))
 
     def mount(self) -> None:
-        """Work out bubblewrap's arguments."""
+        """Work out the stage's mounts."""
+        make_folder(Path(self.stage.root))
         self._overlay("/")
         for tree in self._stack.trees:
             self._overlay(tree, Path(tree))
         for tree in self._stack.fixed:
-            self.arguments += ["--ro-bind", tree, tree]
-        for given in self._lent:
-            mount, source = f"{self._plan.folders.input_dir}/{given.name}", self._borrow(given)
-            if given.path.is_dir():
-                self._overlay(mount, source, *self._mask(given, mount))
+            self.stage.mounts.append(("read-only", tree, [tree]))
+        for original in self._mounted:
+            mount = self._mount_of(original)
+            if not original.path.is_dir():
+                source = self._borrow(original) if original.lent else original.path
+                self.stage.mounts.append(("read-only", mount, [str(source)]))
+            elif original.lent:
+                mask = self.masks[original.given.name] = Mask(original, self._folder / f"mask-{part(mount)}")
+                self._overlay(mount, self._borrow(original), mask.layer, original.path)
             else:
-                self.arguments += ["--ro-bind", str(source), mount]
+                self._overlay(mount, original.path)
+
+    def written(self, original: Original) -> list[Path]:
+        """The layers over a mounted input, lowest first."""
+        layers = (layer / part(self._mount_of(original)) for layer in (*self._stack.layers, self.upper))
+        return [layer for layer in layers if layer.exists()]
+
+    def _mount_of(self, original: Original) -> str:
+        return f"{self._plan.folders.input_dir}/{original.given.name}"
 
     def _host_path(self, path: str) -> Path:
         mount = next((tree for tree in self._stack.trees if path.startswith(tree + "/")), "/")
@@ -61,13 +68,13 @@ class Layout:
 
     def _overlay(self, mount: str, *below: Path) -> None:
         name = part(mount)
-        for lower in (*below, *(layer / name for layer in self._stack.layers if (layer / name).exists())):
-            self.arguments += ["--overlay-src", str(lower)]
+        lower = [*below, *(layer / name for layer in self._stack.layers if (layer / name).exists())]
         upper, work = make_folder(self.upper / name), make_folder(self._folder / f"work-{name}")
-        self.arguments += ["--overlay", str(upper), str(work), mount]
+        self.stage.mounts.append(("overlay", mount, [*map(str, (*lower, upper, work))]))
 
-    def _borrow(self, given: Input) -> Path:
-        """Where the sandboxes' user finds an input. Root's may be for root's eyes only."""
+    def _borrow(self, original: Original) -> Path:
+        """Where the sandboxes' user finds the user's own input. Root's may be for root's eyes only."""
+        given = original.given
         if not is_root():
             return given.path
         place = make_folder(self._folder / "lent") / given.name
@@ -75,14 +82,52 @@ class Layout:
             place.mkdir()
         else:
             place.touch()
-        self.loans.append((str(given.path), str(place)))
+        self.stage.loans.append((str(given.path), str(place)))
         return place
 
-    def _mask(self, given: Input, mount: str) -> list[Path]:
-        """A layer that hides what is excluded."""
-        mask = self._folder / f"mask-{part(mount)}"
-        for name in given.hidden:
-            for parent in reversed(Path(name).parents):
-                make_folder(mask / parent, os.stat(given.path / parent).st_mode & 0o777 | 0o700)
-            whiteout(mask / name)
-        return [mask] if given.hidden else []
+
+class Mask:
+    """A layer between the user's folder and its copy. Of the former it lets only what is lent show."""
+
+    def __init__(self, original: Original, layer: Path) -> None:
+        self.layer = make_folder(layer)
+        self._original, self._top = original, f"{original.given.name}/"
+        self._hidden: set[str] = set()
+        self._listed = dict.fromkeys(original.open_folders, 0)  # With the time of each one's last change.
+        for name in original.open_folders:
+            make_folder(self._path(name))
+        for name, is_folder in original.stamps.items():
+            if is_folder is True and name not in self._listed and name.rpartition("/")[0] in self._listed:
+                os.setxattr(original.path.parent / name, OPAQUE, b"y")
+        for name in (self._top + name for name in original.given.hidden):
+            if original.is_lent(name):
+                for folder in above(name):
+                    with suppress(FileNotFoundError):
+                        make_folder(self._path(folder), original.given.locate(folder).stat().st_mode & 0o777 | 0o700)
+                self._hide(name)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Hide what the user has added beside the lent things."""
+        for folder, before in self._listed.items():
+            with suppress(OSError):
+                path = self._original.given.locate(folder)
+                if (changed := os.stat(path).st_ctime_ns) != before:
+                    for name in os.listdir(path):
+                        if not self._original.has(f"{folder}/{name}"):
+                            self._hide(f"{folder}/{name}")
+                    # Within the same tick of the clock it could change again unseen.
+                    self._listed[folder] = changed if changed < time.time_ns() - 20_000_000 else 0
+
+    def lets_through(self, name: str) -> bool:
+        """Whether a name that was not there at the start would show, were it in the user's folder."""
+        first_new = next((each for each in (*above(name), name) if not self._original.has(each)), "")
+        return first_new.rpartition("/")[0] in self._listed and first_new not in self._hidden
+
+    def _hide(self, name: str) -> None:
+        if name not in self._hidden:
+            whiteout(self._path(name))
+            self._hidden.add(name)
+
+    def _path(self, name: str) -> Path:
+        return self.layer / name.partition("/")[2]

@@ -11,18 +11,23 @@ import stat
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from sandloop.sandbox.limits import Allowance, Meter
-from sandloop.sandbox.tree import UnreadableError, walk
+from sandloop.sandbox.tree import UnreadableError, scan
 
 _TICK = 0.025  # Seconds between looks at a sandbox in which something runs.
 _IDLE_TICK = 0.5
 _RECOUNT = 2  # Seconds between counts of a busy sandbox's files, unless the disk is filling up.
 _SHARE = 0.1  # Of one core, at most, goes on watching.
 _BLOCK = 4096  # Charged for an empty file too: inodes also run out.
+_DEEPEST = 1000  # Folders, each of which takes a descriptor to walk.
+_RESIDENT = b"RssAnon|RssShmem|VmSwap"
+_PARENT, _FLAGS, _SIZE = 1, 6, 20  # In /proc/PID/stat, after the name.
+_FORKED_ONLY = 0x40  # It has not started a program of its own yet.
+_MAPPED = re.compile(rb"(?m)^(\w+)-(\w+) ...s (\w+) \S+ (\d+) +/(?!dev/|memfd:|SYSV|run/sandloop/).* \(deleted\)$")
 
 _watched: set["Watch"] = set()
 _lock = threading.Lock()
@@ -45,7 +50,8 @@ class Watch(Meter):
         self._root, self._upper, self.free, self._on_overrun = root, upper, free, on_overrun
         self._looking = threading.Lock()
         self._looked = self._counted = time.monotonic()
-        self._room = self._disk_room()
+        self._room = self._first_room = self._disk_room()
+        self._mapped: dict[int, int] = {}  # How far each deleted file has been mapped.
         self._active = self._written = False
         self._unnamed_memory = 0
         self._dying: list[_Process] = []
@@ -122,7 +128,7 @@ class Watch(Meter):
         for pid in self._list("proc"):
             if pid.isdigit() and pid != "1":
                 status = self._read(pid, "status")
-                found.append(_Process(pid, _sum(status, b"Threads"), 1024 * _sum(status, b"RssAnon|RssShmem|VmSwap")))
+                found.append(_Process(pid, _sum(status, b"Threads"), 1024 * _sum(status, _RESIDENT)))
         return found
 
     def _kill(self, processes: Iterable[_Process]) -> None:
@@ -150,19 +156,42 @@ class Watch(Meter):
         files = (shared.f_blocks - shared.f_bfree) * shared.f_frsize + self._unnamed_memory
         if sum(process.memory for process in processes) + files <= self.allowance.memory:
             return
-        # Forked workers share most of their pages. The exact count is slow, so it is made only now.
-        private, mapped = {}, 0
-        for process in processes:
-            exact = self._read(process.pid, "smaps_rollup")
-            private[process] = 1024 * _sum(exact, b"Pss_Anon|SwapPss") if exact else process.memory
-            mapped += 1024 * _sum(exact, b"Pss_Shmem")
-        excess = sum(private.values()) + max(mapped, files) - self.allowance.memory
+        # Forked workers share most of their pages. The exact count is slow, so it is made only now. It is made twice,
+        # since a process that starts or ends meanwhile can have the same pages count for two.
+        if self._excess(processes, files) <= 0 or (excess := self._excess(processes, files)) <= 0:
+            return
         for process in sorted(processes, key=lambda process: -process.memory):
             if excess > 0:
                 self.breach("memory")
                 self._kill([process])
                 excess -= process.memory + self._unnamed_memory
                 self._unnamed_memory = 0
+
+    def _excess(self, processes: list[_Process], files: int) -> int:
+        private = mapped = 0
+        for process in processes:
+            if self._borrows_memory(process):
+                continue
+            if exact := self._read(process.pid, "smaps_rollup"):
+                private += 1024 * _sum(exact, b"Pss_Anon|SwapPss")
+                mapped += 1024 * _sum(exact, b"Pss_Shmem")
+            else:  # It has ended, or has closed itself to others.
+                private += 1024 * _sum(self._read(process.pid, "status"), _RESIDENT)
+        return private + max(mapped, files) - self.allowance.memory
+
+    def _borrows_memory(self, process: _Process) -> bool:
+        """A child of `vfork` or `posix_spawn` lives in the memory of its parent, which waits for it."""
+        own = self._stat(process.pid)
+        if not own or not int(own[_FLAGS]) & _FORKED_ONLY:
+            return False
+        parent = own[_PARENT].decode()
+        with suppress(OSError):
+            threads = (self._stat(f"{parent}/task/{thread}") for thread in self._list(f"proc/{parent}/task"))
+            return any(stat[:1] == [b"D"] and stat[_SIZE] == own[_SIZE] for stat in threads)
+        return False
+
+    def _stat(self, pid: str) -> list[bytes]:
+        return self._read(pid, "stat").rpartition(b")")[2].split()
 
     def _disk_room(self) -> int:
         disk = os.statvfs(self._upper)
@@ -179,7 +208,7 @@ class Watch(Meter):
         used = self._count_unnamed(processes) - self.free
         fd = os.open(self._upper, os.O_RDONLY)
         try:
-            statuses = (entry.status for entry in walk(fd, "") if entry.status)
+            statuses = (status for _, status, _ in scan(fd, "", deepest=_DEEPEST))
             used += sum({status.st_ino: max(status.st_blocks * 512, _BLOCK) for status in statuses}.values())
         except UnreadableError:
             # Assume the worst: it is full, and all that the disk has lost went here.
@@ -195,7 +224,7 @@ class Watch(Meter):
             self._on_overrun()
 
     def _count_unnamed(self, processes: list[_Process]) -> int:
-        """Files that are open and have no name: gives the bytes of those on disk, and notes those in memory."""
+        """Files in use that have no name: gives the bytes of those on disk, and notes those in memory."""
         disk: dict[int, int] = {}
         memory: dict[int, int] = {}
         for process in processes:
@@ -209,7 +238,22 @@ class Watch(Meter):
                             if stat.S_ISREG(status.st_mode):
                                 (memory if name.startswith("/memfd:") else disk)[status.st_ino] = status.st_blocks * 512
         self._unnamed_memory = sum(memory.values())
-        return sum(disk.values())
+        return sum(disk.values()) + self._count_mapped(processes, disk)
+
+    def _count_mapped(self, processes: list[_Process], counted: Container[int]) -> int:
+        """Only root may ask such a file's size. It is at most what was mapped, and what the disk has lost."""
+        mapped: dict[int, int] = {}
+        for process in processes:
+            with (
+                suppress(OSError),
+                open(os.open(f"proc/{process.pid}/maps", os.O_RDONLY, dir_fd=self._root), "rb") as maps,
+            ):
+                lines = maps.read()
+                for start, end, offset, inode in _MAPPED.findall(lines) if b"(deleted)" in lines else ():
+                    reach = int(offset, 16) + int(end, 16) - int(start, 16)
+                    mapped[int(inode)] = max(reach, mapped.get(int(inode), 0), self._mapped.get(int(inode), 0))
+        self._mapped, self._first_room = mapped, max(self._first_room, self._room)
+        return min(sum(size for inode, size in mapped.items() if inode not in counted), self._first_room - self._room)
 
 
 def _sum(text: bytes, names: bytes) -> int:

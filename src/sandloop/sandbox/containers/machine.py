@@ -8,26 +8,31 @@ import os
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import AsyncIterator, Generator, Iterable
+import time
+from collections.abc import AsyncIterator, Collection, Generator, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
 from sandloop.core.errors import SandboxError
 from sandloop.core.events import Notice
+from sandloop.core.waiting import finish
 from sandloop.sandbox import kit, seccomp, tree
 from sandloop.sandbox.cache import Scratch
+from sandloop.sandbox.containers import listing
 from sandloop.sandbox.containers.engine import Engine, end, name_of
 from sandloop.sandbox.containers.gauge import Gauge
 from sandloop.sandbox.containers.relay import relay
 from sandloop.sandbox.inputs import copy_entries, writable
 from sandloop.sandbox.limits import RESERVE
-from sandloop.sandbox.machine import Machine, finish
+from sandloop.sandbox.machine import Machine
 from sandloop.sandbox.network.registries import APT_SOURCES, addresses, urls_in
 from sandloop.sandbox.pipes import Sink, Tap, Transcript
 from sandloop.sandbox.plan import Plan, parents
 from sandloop.sandbox.supervisor import KIT, PATIENCE, encode, quote
+from sandloop.sandbox.survey import Survey
 
 DEFAULT_IMAGE = "python:3.12-slim"
 _CONFINED = ("--rm", "--interactive", "--user=0", "--cap-drop=ALL", "--security-opt=no-new-privileges")
@@ -37,6 +42,7 @@ _FILE_RIGHTS = ("--cap-add=CHOWN", "--cap-add=DAC_OVERRIDE", "--cap-add=FOWNER")
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
 _SOURCES = " ".join((*APT_SOURCES, "/etc/apk/repositories", "/etc/pip.conf", "/root/.{pip,config/pip}/pip.conf"))
 _MEMORY_IS_LIMITED = "report {tag} $(grep -hxE '[0-9]{1,18}' /sys/fs/cgroup/{memory.max,memory/memory.limit_in_bytes})"
+_PICKED_SINGLY = 8  # For more files, one copy of their whole folder is quicker.
 _sources: dict[str, list[str]] = {}  # By image.
 
 
@@ -55,7 +61,7 @@ class Container(Machine):
 
     def __init__(self, engine: Engine, image: Image, plan: Plan) -> None:
         self._scratch = Scratch(engine.kind)
-        super().__init__(plan, image.id.rpartition(":")[2][:16])
+        super().__init__(plan, image.id.rpartition(":")[2][:16], self._scratch.path, inputs_are_set_up=image.has_inputs)
         self._engine, self._image, self._name = engine, image, name_of(self._scratch.path)
         self._preamble = kit.preamble(plan)
         self._client: asyncio.subprocess.Process | None = None
@@ -63,6 +69,7 @@ class Container(Machine):
         self._network = asyncio.Event()
         self._uncharged = self._input_bytes = 0
         self._is_fork = False
+        self._listed: dict[str, tuple[list[str], bytes]] = {}  # By folder: the last listing, after its checksum.
         self.meter = Gauge(plan.allowance, self.supervisor, self._count_bytes)
 
     @classmethod
@@ -125,9 +132,41 @@ class Container(Machine):
         return path, tap
 
     async def ready(self) -> None:
+        await super().ready()
         await self._network.wait()
 
     def entries(self, folder: str) -> Generator[tree.Entry, None, None]:
+        with closing(self._copied_out(folder)) as entries:
+            yield from (entry for entry in entries if entry.name)
+
+    def pick(self, folder: str, names: Iterable[str]) -> Generator[tree.Entry, None, None]:
+        wanted = set(names)
+        with suppress(tree.UnreadableError):
+            if len(wanted) > _PICKED_SINGLY or not all(map(str.isprintable, wanted)):  # Docker takes UTF-8 only.
+                with closing(self.entries(folder)) as entries:
+                    yield from (entry for entry in entries if entry.name in wanted)
+                return
+            for name in wanted:
+                with closing(self._copied_out(f"{folder}/{name}")) as entries:
+                    yield from (replace(entry, name=name) for entry in islice(entries, 1))
+
+    async def survey(self, folder: str, skip: Collection[str], skip_anywhere: Collection[str] = ()) -> Survey:
+        script, began = listing.script(folder, skip, skip_anywhere), time.time()
+        # The supervisor answers in a fraction of the time that the engine takes to start a command.
+        order = 'report {tag} "$(eval ' + quote(script).replace("{tag}", r"\x7btag}") + ' | cksum)"'
+        checksum = (await self.supervisor.ask(order)).words
+        known, listed = self._listed.get(folder, ([], b""))
+        if not checksum or checksum != known:
+            output = bytearray()
+            await self.execute(script, b"", lambda data: output.extend(data[: 2**28 - len(output)]), Transcript().add)
+            self._listed[folder] = checksum, (listed := bytes(output))
+        if not (survey := listing.read(listed, began)):  # The image has no `find` of GNU's.
+            survey = Survey()
+            entries = (e for e in self.entries(folder) if set(tree.above(e.name)).isdisjoint(skip))
+            await asyncio.to_thread(survey.add_unstamped, entries)
+        return survey
+
+    def _copied_out(self, folder: str) -> Generator[tree.Entry, None, None]:
         if self.supervisor.reports.ended.done():
             raise SandboxError(self.supervisor.failure)
         command = [self._engine.kind, "cp", f"{self._name}:{folder.rstrip('/')}", "-"]
@@ -198,7 +237,7 @@ class Container(Machine):
         return options
 
     def _inputs(self) -> Iterable[tree.Entry]:
-        entries = (writable(entry) for given in self.plan.inputs for entry in given.entries())
+        entries = (writable(entry) for original in self.plan.originals for entry in original.entries())
         return tree.under(self.plan.folders.input_dir, entries)
 
     async def _fill(self, original: "Container | None") -> None:

@@ -13,3 +13,19 @@ gauge() {
     for file in /sys/fs/cgroup/{,pids/}pids.current; do read -r tasks <"$file"; done
     report "$1" "$kills $tasks $refused $written"
 }
+
+# unnamed ID: reports the bytes of deleted files that are still open or mapped, which the engine does not count.
+unnamed() {
+    local -A sizes
+    local range modes offset inode name blocks size total=0
+    while read -r range modes offset _ inode name; do
+        [[ $modes == ???s && $name != /dev/* && $name != /memfd:* && $name != /SYSV* ]] || continue
+        size=$((16#$offset + 16#${range#*-} - 16#${range%-*}))
+        ((size > ${sizes[$inode]:-0})) && sizes[$inode]=$size
+    done < <(grep -hs ' (deleted)$' /proc/[0-9]*/maps)
+    while read -r inode blocks; do sizes[$inode]=$((blocks * 512)); done < <(
+        find /proc/[0-9]*/fd -lname '* (deleted)' ! -lname '/dev/*' ! -lname '/memfd:*' -exec stat -Lc '%i %b' {} +
+    )
+    for size in "${sizes[@]}"; do ((total += size)); done
+    report "$1" "$total"
+}

@@ -7,7 +7,8 @@ use IO::Socket::INET;
 $0 = 'sandbox-network';
 $SIG{PIPE} = 'IGNORE';
 $| = 1;
-my @listeners = map { IO::Socket::INET->new(LocalAddr => "127.0.0.1:$_", Listen => 128, ReuseAddr => 1) or die } @ARGV;
+# The loopback is all that there is, and any of its addresses may be meant.
+my @listeners = map { IO::Socket::INET->new(LocalAddr => "0.0.0.0:$_", Listen => 128, ReuseAddr => 1) or die } @ARGV;
 my ($count, $input, %open) = (0, '');
 sub frame { print pack('N n N/a*', @_) }
 frame(0, 0, '');

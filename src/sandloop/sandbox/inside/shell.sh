@@ -17,6 +17,7 @@ __sandloop_end() {
     [[ ${__sandloop_tag-} ]] || return 0
     local - __sandloop_options=$SHELLOPTS __sandloop_process __sandloop_left=
     builtin set +efuxa
+    builtin unset __sandloop_long
     builtin printf '\0%s\0' "$__sandloop_mark$__sandloop_tag" >&98
     for __sandloop_process in /proc/[0-9]*; do
         [[ $__sandloop_process == /proc/1 || $__sandloop_process == "/proc/$$" ]] && continue

@@ -7,3 +7,9 @@ __sandloop_tagged() {
     IFS= builtin read -rd '' limits <"$1/limits"
     [[ $limits == *"Max file locks            "$2" "* ]]
 }
+
+# __sandloop_take BYTES: reads a long text from standard input. Bash would read it as a script one byte at a time.
+__sandloop_take() {
+    local LC_ALL=C
+    IFS= builtin read -rN "$1" __sandloop_long
+}

@@ -107,9 +107,9 @@ class Gate:
         task.add_done_callback(self._connections.discard)
         task.add_done_callback(lambda _: connection.close() if task.cancelled() else None)
 
-    def refusals(self) -> list[str]:
+    def refusals(self, *, keep: bool = False) -> list[str]:
         """Why connections were refused since the last call. Most clients show nothing of a proxy's answer."""
-        found, self._refusals = list(self._refusals), {}
+        found, self._refusals = list(self._refusals), self._refusals if keep else {}
         return found
 
     async def close(self) -> None:

@@ -46,13 +46,17 @@ class Rules:
     @property
     def forwarded(self) -> dict[int, Address]:
         """Ports of the host's loopback that appear on the sandbox's own, since clients use no proxy for that."""
-        return {address.port: address for address in self.allowed if address.host in _LOOPBACK and address.port}
+        return {address.port: address for address in self.allowed if address.port and _is_loopback(address.host)}
 
     @property
     def own_hosts(self) -> tuple[str, ...]:
         """The names by which the sandbox means itself."""
         given_away = {address.host for address in self.allowed if address.port is None}
         return tuple(host for host in (*_LOOPBACK, "0.0.0.0", "sandbox") if host not in given_away)
+
+
+def _is_loopback(host: str) -> bool:
+    return host in _LOOPBACK or bool(re.fullmatch(r"127(\.\d+){3}", host))
 
 
 def parse_allow(text: str) -> Address:

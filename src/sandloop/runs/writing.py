@@ -1,0 +1,72 @@
+"""Writes files so that a kill or a full disk leaves the old one or the new one, and never a half."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import takewhile
+from operator import is_
+from pathlib import Path
+
+DRAFT_SUFFIX = ".partial"
+_WORTH_KEEPING = 2**20
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}{DRAFT_SUFFIX}")
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    draft = draft_of(path)
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+class Rewritten:
+    """A file that is written again and again from parts, most of which stay the same. Without any, it is removed.
+
+    While it is large, its previous version serves as the draft of the next, so only its end has to be written.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._draft = path, draft_of(path)
+        self._parts: Sequence[bytes] | None = None
+        self._drafted: Sequence[bytes] = ()
+
+    def write(self, parts: Sequence[bytes]) -> None:
+        if parts == self._parts:
+            return
+        if not parts:
+            self._path.unlink(missing_ok=True)
+            self._parts = parts
+            return
+        drafted, self._drafted = self._drafted, ()
+        same = sum(takewhile(bool, map(is_, parts, drafted)))
+        spare = draft_of(self._draft)
+        try:
+            with self._draft.open("r+b" if same else "wb") as draft:
+                draft.seek(sum(map(len, parts[:same])))
+                draft.writelines(parts[same:])
+                draft.truncate()
+            if self._parts and sum(map(len, self._parts)) > _WORTH_KEEPING:
+                with suppress(OSError):  # Not every file system has hard links.
+                    os.link(self._path, spare)
+                    self._drafted = self._parts
+            self._draft.replace(self._path)
+            if self._drafted:
+                spare.replace(self._draft)
+        except OSError:
+            self.settle()
+            raise
+        self._parts = parts
+
+    def settle(self) -> None:
+        """Remove the draft. The user may now move or edit the file, so the next one is written whole."""
+        self._parts, self._drafted = None, ()
+        for draft in (self._draft, draft_of(self._draft)):
+            with suppress(OSError):
+                draft.unlink()
