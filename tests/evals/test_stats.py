@@ -2,19 +2,37 @@ import numpy
 import pytest
 from scipy import stats
 
-from benchmarks.eval_coverage import DESIGNS, coverage
+from benchmarks.eval_coverage import LEAST_COVERAGE, MIDDLE, WIDEST_IN_THE_MIDDLE, WORLDS, measure
 from sandloop.evals.stats import difference_interval, score_interval
 
 
-@pytest.mark.parametrize(("rows", "repeats"), DESIGNS)
-def test_the_interval_covers_the_true_difference_95_times_in_100(rows, repeats):
-    assert 0.93 <= coverage(rows, repeats, trials=1000) <= 0.97
+@pytest.mark.parametrize("name", WORLDS)
+def test_intervals_hold_the_truth_and_are_not_much_wider_in_the_middle(name):
+    coverage, widths = measure(30, 16, 600, WORLDS[name])
+    assert min(coverage) >= LEAST_COVERAGE
+    assert name not in MIDDLE or max(widths) <= WIDEST_IN_THE_MIDDLE
 
 
-@pytest.mark.parametrize("right", [0, 1, 17, 40])
+def test_one_wrong_run_among_thirty_problems_leaves_room_for_problems_that_are_never_solved():
+    nearly = [1.0] * 29 + [15 / 16]
+    assert score_interval(nearly)[0] < 0.95
+    assert score_interval([1 - score for score in nearly])[1] > 0.05
+    low, high = difference_interval([1 - score for score in nearly], nearly + [1.0] * 30)
+    assert low < -0.05 and high > 0.05
+
+
+@pytest.mark.parametrize("count", [10, 20, 30, 50, 100, 300])
+def test_right_or_wrong_scores_are_covered_whatever_the_true_score(count):
+    low, high = numpy.array([score_interval([1.0] * k + [0.0] * (count - k)) for k in range(count + 1)]).T
+    truths = numpy.linspace(0.0005, 0.9995, 2000)[:, None]
+    chances = stats.binom.pmf(numpy.arange(count + 1), count, truths)
+    assert (chances * ((low <= truths) & (truths <= high))).sum(axis=1).min() >= LEAST_COVERAGE
+
+
+@pytest.mark.parametrize("right", [0, 170, 400])
 def test_right_or_wrong_scores_get_wilsons_interval(right):
-    wilson = stats.binomtest(right, 40).proportion_ci(method="wilson")
-    assert score_interval([1.0] * right + [0.0] * (40 - right)) == pytest.approx(tuple(wilson))
+    wilson = stats.binomtest(right, 400).proportion_ci(method="wilson")
+    assert score_interval([1.0] * right + [0.0] * (400 - right)) == pytest.approx(tuple(wilson))
 
 
 def test_other_differences_get_the_paired_t_interval():

@@ -137,10 +137,11 @@ def tally(lines: Iterable[Line], modes: Iterable[str] = ()) -> dict[str, ModeTal
 
 def paired(before: Mapping[str, float], after: Mapping[str, float]) -> Difference | None:
     """`after` less `before`. None if they have no problem in common."""
-    differences = [score - before[problem] for problem, score in after.items() if problem in before]
+    pairs = [(before[problem], score) for problem, score in after.items() if problem in before]
+    differences = [second - first for first, second in pairs]
     if not differences:
         return None
-    low, high = difference_interval(differences)
+    low, high = difference_interval(differences, [score for pair in pairs for score in pair])
     wins, losses = sum(each > 0 for each in differences), sum(each < 0 for each in differences)
     return Difference(fmean(differences), (low, high), len(differences), wins, losses, low <= 0 <= high)
 
