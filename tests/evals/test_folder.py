@@ -8,7 +8,8 @@ import pytest
 from sandloop.core.errors import UsageError
 from sandloop.evals import runner
 from sandloop.evals.compare import compare
-from sandloop.evals.folder import open_journal, read_settings
+from sandloop.evals.folder import read_settings
+from sandloop.evals.journal import open_journal
 from sandloop.evals.plan import plan_from
 from sandloop.evals.summary import summarise
 from tests.evals.helpers import doubler, doubling, number_in, results_in, scores_in
@@ -116,7 +117,11 @@ def test_a_folder_of_other_things_or_in_use_is_refused(scripted, run, out, tmp_p
 
 
 def test_a_folder_of_format_1_still_opens():
-    assert json.loads(summarise(SAMPLE).to_json()) == json.loads((SAMPLE / "summary.json").read_text())
+    now, stored = json.loads(summarise(SAMPLE).to_json()), json.loads((SAMPLE / "summary.json").read_text())
+    for name, mode in stored["modes"].items():  # The stored intervals were too narrow.
+        (low, high), (stored_low, stored_high) = now["modes"][name].pop("ci"), mode.pop("ci")
+        assert (low <= stored_low, high >= stored_high, now["modes"][name].pop("uncounted")) == (True, True, 0)
+    assert now == stored
     assert compare(SAMPLE, SAMPLE).modes["plain"].a == 0.5
 
 

@@ -27,5 +27,5 @@ def test_someone_elses_results_file_does_not_hide_the_runs_beside_it(tmp_path):
 def test_a_damaged_folder_gets_a_message(tmp_path, sample, name, text):
     folder = shutil.copytree(TESTS / sample, tmp_path / "damaged")
     (folder / name).write_text(text)
-    with pytest.raises(UsageError, match="cannot be read"):
+    with pytest.raises(UsageError, match=f"{name} is damaged"):
         render(Place(folder, tmp_path))

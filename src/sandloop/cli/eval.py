@@ -63,7 +63,7 @@ def evaluate(
     board = Board()
     options |= {"scorer": scorer, "judge": judge, "judge_base_url": judge_base_url}
     plan = plan_from(
-        data, modes=modes, repeats=repeats, limit=limit, jobs=jobs, ray=ray, on_event=board.show, **options
+        data, modes=modes, repeats=repeats, limit=limit, jobs=jobs, ray=ray, out=out, on_event=board.show, **options
     )
     with board:
         summary = run_until_signalled(run_evaluation(plan, out, board.show, board.watch))

@@ -34,5 +34,6 @@ def evaluate(
     """
     choices = {"modes": modes, "repeats": repeats, "limit": limit, "jobs": jobs, "ray": ray}
     scoring = {"scorer": scorer, "judge": judge, "judge_base_url": judge_base_url}
-    plan = plan_from(data, on_event=on_event or ignore, **{**choices, **scoring, **options})
-    return wait_for(run_evaluation(plan, Path(out).expanduser() if out else None, on_event or ignore))
+    folder = Path(out).expanduser() if out else None
+    plan = plan_from(data, out=folder, on_event=on_event or ignore, **{**choices, **scoring, **options})
+    return wait_for(run_evaluation(plan, folder, on_event or ignore))

@@ -50,7 +50,7 @@ class _Node:
             for mode, each in settings.items()
         }
         self._station = await self._stack.enter_async_context(open_station(moved, jobs))
-        return self._station.fingerprint
+        return self._station.fingerprint, self._station.greedy
 
     async def run(self, job: Job) -> bytes:
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
@@ -84,6 +84,7 @@ class Cluster:
         self._on_event = on_event
         self.jobs = jobs or JOBS * max(1, len(self._nodes()))
         self.fingerprint: str | None = None
+        self.greedy = False
         any_mode = next(iter(settings.values()))
         self._wants_gpu = split_name(any_mode.model.model)[0] == "local"
         files = [(f"inputs/{name}", path) for name, path in input_files(any_mode.sandbox)]
@@ -166,7 +167,7 @@ class Cluster:
         }
         actor = self._ray.remote(_Node).options(**options).remote()
         try:
-            fingerprint = await actor.start.remote(*self._start_with)
+            fingerprint, self.greedy = await actor.start.remote(*self._start_with)
             if self._actors and fingerprint != self.fingerprint:
                 self._on_event(Notice(f"The sandbox has other packages on the Ray node {node[:8]}", "warning"))
             self.fingerprint = self.fingerprint or fingerprint

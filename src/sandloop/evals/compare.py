@@ -49,5 +49,6 @@ def compare(a: Path, b: Path) -> Comparison:
             modes[name] = Pairing(next(means), next(means), difference, len(before.keys() ^ after.keys()))
     if not modes:
         raise UsageError(f"{a} and {b} have no scored problem in common; evaluate both on the same data")
+    settings_a, settings_b = ({"edition": 1, **each, "differences": None} for each in (settings_a, settings_b))
     changed = [name for name in {**settings_a, **settings_b} if settings_a.get(name) != settings_b.get(name)]
     return Comparison(modes, changed)

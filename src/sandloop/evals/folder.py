@@ -1,42 +1,32 @@
-"""The evaluation folder: what it holds, reading it, and resuming in it."""
+"""The evaluation folder: what it holds, and reading it."""
 
-import fcntl
 import json
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
+from sandloop.agent.prompts import EDITION
 from sandloop.core.errors import UsageError
 from sandloop.core.events import StopReason
 from sandloop.core.messages import Usage
+from sandloop.core.settings import Mode
 from sandloop.evals.rows import digest
+from sandloop.runs.reading import read_marker
 
 FORMAT = 1
 SETTINGS = "settings.json"  # Written first, so it marks a folder as an evaluation.
 RESULTS = "results.jsonl"
 SUMMARY = "summary.json"
 REPORT = "report.html"
+ROWS = "rows.jsonl"  # What a scorer may read of each row, apart from its ground truth.
+
+_REBUILD = "restore it from a copy, or give the `sandloop eval` command again, which rebuilds it from runs/"
 
 Key = tuple[str, str, int]  # A row's id, the mode and the repeat.
-
-# The settings that may change between sittings: they choose which runs are made, or where, and not how they go.
-# Files are known by their digests, so they may move.
-_MAY_CHANGE = {"data", "modes", "repeats", "limit", "base_url", "judge_base_url", "fingerprint", "inputs", "policy"}
-# After a scorer or a judge has failed, these may be mended. The runs are kept, and all are scored anew.
-_SCORING = {"scorer_digest", "judge"}
-_DIGESTS = {
-    "data_digest": "the data",
-    "prompt_digest": "the prompt",
-    "scorer_digest": "the scorer's code",
-    "inputs_digest": "the input files",
-    "policy_digest": "the policy",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +64,7 @@ class Line:
         return self.score is None and self.stop_reason not in ("error", "interrupted")
 
 
-_LINE = TypeAdapter(Line)
+LINE = TypeAdapter(Line)
 
 
 def run_name(key: Key) -> str:
@@ -83,117 +73,58 @@ def run_name(key: Key) -> str:
     return f"runs/{name if name == key[0] else f'{name}.{digest(key[0])[:10]}'}.{key[1]}.{key[2]}"
 
 
-def read_lines(folder: Path) -> Iterator[Line]:
-    """The results so far. A line that a kill has left unfinished is passed over."""
-    with (folder / RESULTS).open("rb") as file:
-        for text in file:
-            try:
-                yield _LINE.validate_json(text)
-            except ValidationError:
-                continue
+def read_lines(folder: Path, on_damage: Callable[[str], None] | None = None) -> Iterator[Line]:
+    """The results so far. A last line that a kill has left unfinished is passed over, and other damage is refused."""
+    path, expected, count = folder / RESULTS, _runs_summarised(folder), 0
+
+    def damaged(problem: str) -> None:
+        if on_damage is None:
+            raise UsageError(f"{path} {problem}; {_REBUILD}")
+        on_damage(f"{path} {problem}")
+
+    try:
+        with path.open("rb") as file:
+            for number, text in enumerate(file, 1):
+                try:
+                    line = LINE.validate_json(text)
+                except ValidationError:
+                    if text.strip() and (text.endswith(b"\n") or expected):
+                        damaged(f"is damaged at line {number}")
+                        expected -= 1
+                else:
+                    count += 1
+                    yield line
+    except FileNotFoundError:
+        return damaged("is missing")
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if count < expected:
+        damaged(f"has {count:,} of the {expected:,} runs that {SUMMARY} counts")
+
+
+def _runs_summarised(folder: Path) -> int:
+    try:
+        return sum(mode["n"] + mode["errors"] for mode in json.loads((folder / SUMMARY).read_bytes())["modes"].values())
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return 0
+
+
+def is_evaluation(folder: Path) -> bool:
+    """Whether a folder is one, even if it lacks a file. Other programs use each of these names too."""
+    marks = sum((folder / name).is_file() for name in (SETTINGS, RESULTS, SUMMARY))
+    return marks > 1 or bool(marks and any(any(folder.glob(f"runs/*.{mode}.0")) for mode in get_args(Mode)))
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
     """The settings of an evaluation, finished or not. Refuses any other folder."""
-    try:
-        saved = json.loads(next(filter(Path.is_file, (folder / SETTINGS, folder / SUMMARY))).read_bytes())
-        version, settings = saved["format"], dict(saved["settings"])
-        (folder / RESULTS).stat()
-    except (StopIteration, OSError, ValueError, LookupError, TypeError):
-        raise UsageError(f"{folder} is not an evaluation folder; name one that `sandloop eval` wrote") from None
-    if version != FORMAT:
-        raise UsageError(f"{folder} has format {version}, and this sandloop reads {FORMAT}; upgrade sandloop")
-    return settings
+    path = next(filter(Path.is_file, (folder / SETTINGS, folder / SUMMARY)), folder / SETTINGS)
+    if not path.is_file() and not is_evaluation(folder):
+        raise UsageError(
+            f"{folder} is not an evaluation folder (it has no {SETTINGS}); name one that `sandloop eval` wrote"
+        )
+    return read_marker(path, FORMAT, ("model", "data", "scorer"))
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to. It takes the place of `path` when the block ends, so that a kill leaves one or the other."""
-    draft = path.with_name(f".{path.name}.draft")
-    yield draft
-    draft.replace(path)
-
-
-class Journal:
-    """An evaluation folder that this process alone writes to."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.before: dict[str, Any] = {}  # The settings of the last sitting, if there was one.
-        self.rescoring = False
-
-    def check(self, settings: Mapping[str, Any]) -> None:
-        """Refuse a folder that holds other things, or runs made in another way."""
-        names = {entry.name for entry in self.path.iterdir() if not entry.name.endswith(".draft")}
-        if SETTINGS not in names:
-            if names - {RESULTS} or (names and (self.path / RESULTS).stat().st_size):
-                raise UsageError(f"{self.path} is not empty and holds no evaluation; give -o a new folder")
-            return
-        (self.path / RESULTS).touch()
-        self.before = read_settings(self.path)
-        now = json.loads(json.dumps(settings))
-        changes = {
-            name: _DIGESTS.get(name)
-            or f"--{name.replace('_', '-')} (was {_shown(self.before.get(name))}, is {_shown(value)})"
-            for name, value in now.items()
-            if name not in _MAY_CHANGE and self.before.get(name) != value
-        }
-        if changes and changes.keys() <= _SCORING:
-            self.rescoring = any(line.scoring_failed for line in read_lines(self.path))
-        if changes and not self.rescoring:
-            raise UsageError(
-                f"cannot resume in {self.path}, since this has changed: {'; '.join(changes.values())}. "
-                "Go back to what it was, or give -o a new folder"
-            )
-
-    def begin(self, settings: Mapping[str, Any], planned: Callable[[Key], bool]) -> Iterator[Line]:
-        """Record the settings, and yield the lines that stand. Failed ones that are planned again are dropped."""
-        (self.path / RESULTS).touch()
-        for outdated in (SUMMARY, REPORT):  # After a kill they would pass for the result.
-            (self.path / outdated).unlink(missing_ok=True)
-        if self.rescoring:
-            (self.path / RESULTS).write_bytes(b"")
-        self.record(settings)
-        seen: set[Key] = set()
-        with replacing(self.path / RESULTS) as draft, draft.open("wb") as kept:
-            for line in read_lines(self.path):
-                if line.key not in seen and (line.score is not None or not planned(line.key)):
-                    seen.add(line.key)
-                    kept.write(_LINE.dump_json(line) + b"\n")
-                    yield line
-
-    def record(self, settings: Mapping[str, Any]) -> None:
-        with replacing(self.path / SETTINGS) as draft:
-            draft.write_text(json.dumps({"format": FORMAT, "settings": settings}, indent=2) + "\n")
-
-    def add(self, line: Line) -> None:
-        with (self.path / RESULTS).open("ab") as file:
-            file.write(_LINE.dump_json(line) + b"\n")
-
-
-def _shown(value: Any) -> str:
-    return "not set" if value in (None, []) else str(value)[:80]
-
-
-@contextmanager
-def open_journal(path: Path, settings: Mapping[str, Any]) -> Iterator[Journal]:
-    """Take a folder for a new evaluation, or for more of the same one."""
-    is_new = not path.exists()
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock = os.open(path, os.O_RDONLY)
-    except OSError as error:
-        raise UsageError(f"cannot use {path} for the results: {error.strerror}; give -o another folder") from None
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"another evaluation is running in {path}; wait for it, or give -o a new folder") from None
-        journal = Journal(path)
-        journal.check(settings)
-        yield journal
-    finally:
-        os.close(lock)
-        with suppress(OSError):
-            if is_new:
-                path.rmdir()  # Only if it is empty: the evaluation was refused before it began.
+def edition_of(folder: Path | None) -> int:
+    """That of the wording with which the evaluation in a folder began, or else today's."""
+    return int(read_settings(folder).get("edition", 1)) if folder and (folder / SETTINGS).is_file() else EDITION

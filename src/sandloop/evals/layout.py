@@ -29,7 +29,7 @@ def lay_out(row: Row, rows: Rows, mode: Mode, *, seed: int = 0, distractors: int
         files |= {f"{part_name}.txt": part for part_name, part in _numbered(name, parts, "-part")}
     while files.keys() & {name.partition("/")[0] for name in row.files}:
         files = {f"context-{name}": text for name, text in files.items()}
-    return {name: text.encode() for name, text in {**row.files, **files}.items()}
+    return {name: data.encode() if isinstance(data, str) else data for name, data in {**row.files, **files}.items()}
 
 
 def _numbered(stem: str, texts: list[str], infix: str = "") -> list[tuple[str, str]]:

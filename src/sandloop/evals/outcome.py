@@ -22,6 +22,7 @@ class Outcome:
     tokens: int = 0
     seconds: float = 0
     abilities: dict[str, int] = field(default_factory=dict)
+    refused: bool = False  # The provider would refuse every other run too.
 
     @property
     def failed(self) -> bool:
@@ -40,8 +41,8 @@ def read_outcome(folder: Path) -> Outcome:
                 if event["type"] == "reply":
                     calls = (Call(call["id"], call["name"], call["arguments"]) for call in event["calls"])
                     abilities.update(abilities_used(calls))
-    except (OSError, ValueError) as error:
-        return Outcome(error=f"the run left no readable result ({error})")
-    fields = {name: result[name] for name in ("answer", "stop_reason", "steps", "interventions", "error", "tokens")}
-    seconds = round(max(times) - min(times), 3) if times else 0
-    return Outcome(**fields, usage=Usage(**result["usage"]), seconds=seconds, abilities=dict(abilities))
+        fields = {name: result[name] for name in ("answer", "stop_reason", "steps", "interventions", "error", "tokens")}
+        seconds = round(max(times) - min(times), 3) if times else 0
+        return Outcome(**fields, usage=Usage(**result["usage"]), seconds=seconds, abilities=dict(abilities))
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        return Outcome(error=f"the run left no readable {RESULT} and {EVENTS} ({error})")

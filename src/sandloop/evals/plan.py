@@ -8,10 +8,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, cast, get_args
 
-from sandloop.agent.prompts import Prompt
+from sandloop.agent.prompts import EDITION, Prompt
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, Notice, ignore
 from sandloop.core.settings import Mode, ModelSettings, SandboxSettings, check_choice
+from sandloop.evals.folder import edition_of
 from sandloop.evals.rows import Row, digest
 from sandloop.evals.scorers.grading import check_judge, judge_settings
 from sandloop.evals.station import Job, Runs
@@ -48,7 +49,9 @@ class Plan:
 
     def job(self, row: Row, mode: Mode, repeat: int) -> Job:
         seed = self.given.model.seed
-        task, files = self.suite.pose(row, mode, seed=seed or 0, instruct=not self._own_prompt(mode))
+        # The sentence on the answer's form goes to both modes or to neither.
+        instruct = not self._own_prompt("plain" if self.given.is_compared else mode)
+        task, files = self.suite.pose(row, mode, seed=seed or 0, instruct=instruct, advise=not self.given.prompt)
         return Job(mode, task, files, None if seed is None else seed + repeat + _SEEDS_APART * row.copy)
 
     def record(self) -> dict[str, Any]:
@@ -65,12 +68,36 @@ class Plan:
             **{name: value for name, value in run.items() if name not in ("mode", "prompt")},
             "judge": self.judge and self.judge.model,
             "judge_base_url": self.judge and self.judge.base_url and public_url(self.judge.base_url),
+            "edition": self.given.edition,
+            "differences": self._differences(),
             "data_digest": suite.rows.digest,
             "prompt_digest": digest([prompts, suite.advice, suite.task_folder and suite.task_folder.version]),
             "scorer_digest": suite.scorer.version or None,
+            "scorer_values_digest": suite.scorer.values or None,
             "inputs_digest": digest(inputs) if inputs else None,
             "policy_digest": self.given.policy and _file_digest(self.given.policy),
         }
+
+    def _differences(self) -> list[str]:
+        """How the two modes are not treated alike, apart from the sandbox itself."""
+        given, suite = self.given, self.suite
+        sandbox, plain = (self._settings(mode).worded_prompt.system_prompt for mode in ("sandbox", "plain"))
+        has_files = given.sandbox.inputs or any(row.files for row in self.rows())
+        said = {
+            f"The system prompt in the sandbox is: {sandbox}": sandbox != plain,
+            f"The system prompt in plain mode is: {plain}": sandbox != plain,
+            "A model that writes its calls as text is shown three worked examples of them.": True,
+            f"In the sandbox, each question is followed by: {suite.advice}": suite.advice and not given.prompt,
+            "The task folder words the question for each mode in its own way.": suite.task_folder,
+            "Input files lie on the sandbox's disk, and stand whole in the plain prompt.": has_files,
+            "A context stands whole in the plain prompt. In the sandbox it is files: a long one in sections, "
+            "a short one among those of other rows.": suite.rows.contexts,
+            "--check runs in the sandbox alone.": given.check,
+            "This evaluation began under an earlier wording. There the sandbox's prompt shows the first lines of a "
+            "row's files, a cut-off reply is continued in the sandbox alone, each system prompt says how to answer in "
+            "its own words, and no options are shown.": not given.is_compared,
+        }
+        return [sentence for sentence, holds in said.items() if holds]
 
     def _own_prompt(self, mode: Mode) -> Prompt | None:
         """The user's prompt, unless it would tell a model in plain mode of things that it does not have."""
@@ -96,17 +123,28 @@ def plan_from(
     limit: int | None = None,
     jobs: int | None = None,
     ray: str | None = None,
+    out: Path | None = None,
+    edition: int | None = None,
     on_event: Listener = ignore,
     **options: Any,
 ) -> Plan:
-    """A plan from keyword options. Raises `UsageError` for whatever would fail later and can be known now."""
+    """A plan from keyword options. Raises `UsageError` for whatever would fail later and can be known now.
+
+    What has begun in `out` goes on under the `edition` of the wording that it began with.
+    """
     if "mode" in options:
         raise TypeError("unexpected keyword argument 'mode'; an evaluation takes modes=")
     for name, count in {"--repeats": repeats, "--limit": limit, "--jobs": jobs}.items():
         if count is not None and not (isinstance(count, int) and count > 0):
             raise UsageError(f"{name} must be a whole number above 0, not {count!r}")
     wanted, given, judged_by = _modes(modes), settings_from(**options), judge_settings(judge, judge_base_url)
-    suite = load_suite(data, scorer, judged=bool(judge), on_event=on_event)
+    given = replace(given, is_row=True, edition=edition or edition_of(out))
+    if given.edition > EDITION:
+        raise UsageError("that folder was begun by a later sandloop; upgrade sandloop to go on with it")
+    if given.edition < EDITION:
+        earlier = "This goes on with the earlier prompts that it began with, which can show a row's answer"
+        on_event(Notice(f"{earlier}; for figures to publish, start again with a new -o", "warning"))
+    suite = load_suite(data, scorer, judged=bool(judge), on_event=on_event, edition=given.edition)
     judged_by = check_judge(suite.scorer, judged_by)
     check_model(given.model)
     places: Sequence[int] = range(len(suite.rows))

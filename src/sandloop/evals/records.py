@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -32,6 +33,20 @@ class Record:
 def column_name(name: str) -> str:
     """A column's name without the differences that do not matter: `Ground Truth ` is `ground_truth`."""
     return re.sub(r"[\s_-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.strip())).lower()
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or value in ([], {}) or (isinstance(value, float) and math.isnan(value))
+
+
+def as_text(value: Any) -> str:
+    """A cell as text, without the `.0` that tables give to whole numbers, and without halves of characters."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return str(int(value))
+    text = json.dumps(value, default=str) if isinstance(value, bool | list | dict) else str(value)
+    return text.encode(errors="replace").decode()
 
 
 def read_records(path: Path, columns: Collection[str]) -> Iterator[Record]:

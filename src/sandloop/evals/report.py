@@ -9,9 +9,11 @@ from typing import Any
 import jinja2
 
 from sandloop.evals import wording
-from sandloop.evals.folder import REPORT, read_lines, replacing
-from sandloop.evals.rows import Row, as_text
+from sandloop.evals.folder import REPORT, read_lines
+from sandloop.evals.records import as_text
+from sandloop.evals.rows import Row
 from sandloop.evals.summary import ModeTally, Summary
+from sandloop.runs.writing import write_atomically
 
 MOST_DISAGREEMENTS = 300
 _MOST_RUNS = 16  # Linked, for each problem and mode.
@@ -33,7 +35,7 @@ def write_report(summary: Summary, tallies: Mapping[str, ModeTally], rows: Itera
     shown = _widest_gaps(tallies) if summary.difference else {}
     for row in rows:
         if (entry := shown.get(row.cluster)) and not row.copy:
-            entry.id, entry.problem, entry.truth = str(row.id), _excerpt(row.problem), _excerpt(row.ground_truth)
+            entry.id, entry.problem, entry.truth = str(row.id), _excerpt(row.question), _excerpt(row.ground_truth)
     failures: Counter[str] = Counter()
     examples: dict[str, str] = {}
     for line in read_lines(summary.folder):
@@ -60,8 +62,7 @@ def write_report(summary: Summary, tallies: Mapping[str, ModeTally], rows: Itera
         disagreements=list(shown.values()),
         failures=[(message, count, examples[message]) for message, count in failures.most_common()],
     )
-    with replacing(summary.folder / REPORT) as draft:
-        draft.write_text(page, encoding="utf-8", errors="replace")
+    write_atomically(summary.folder / REPORT, page.encode(errors="replace"))
 
 
 def _widest_gaps(tallies: Mapping[str, ModeTally]) -> dict[str, _Disagreement]:

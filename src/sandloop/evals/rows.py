@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import os
 import pickle
 import re
@@ -16,8 +15,10 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any, overload
 
+from sandloop.agent.prompts import EDITION
 from sandloop.core.errors import UsageError
-from sandloop.evals.records import Record, column_name
+from sandloop.evals.options import Options, read_options
+from sandloop.evals.records import Record, as_text, column_name, is_blank
 
 PROBLEM_COLUMNS = ("problem_statement", "question", "problem", "prompt")
 TRUTH_COLUMNS = ("ground_truth", "answer", "target")
@@ -35,12 +36,18 @@ class Row:
     id: str | int
     problem: str
     ground_truth: Any  # A text, a list of texts that are all right, or an object for the scorer to read.
-    files: Mapping[str, str] = field(default_factory=dict)  # Already laid out: name to text.
+    files: Mapping[str, str | bytes] = field(default_factory=dict)  # Already laid out: name to content.
     context: tuple[str, ...] = ()  # Documents that are yet to be laid out.
     extra: Mapping[str, Any] = field(default_factory=dict)  # The other columns.
     where: str = ""
     cluster: str = ""  # The same for rows that repeat one another.
     copy: int = 0  # How many rows of its cluster come before it.
+    options: Options = Options()  # Their column is in `extra` too.
+
+    @property
+    def question(self) -> str:
+        """As a model gets it."""
+        return self.options.after(self.problem)
 
     def columns(self) -> dict[str, Any]:
         """The row as a user's own functions get it."""
@@ -52,7 +59,7 @@ class Row:
 class Rows(Sequence[Row]):
     """Checked rows. They lie in a temporary file, so that their documents take no memory until they are read."""
 
-    def __init__(self, records: Iterable[Record]) -> None:
+    def __init__(self, records: Iterable[Record], edition: int = EDITION) -> None:
         self.clusters: Counter[str] = Counter()  # The number of rows in each.
         self.contexts = array("q")  # For each different context, the first row that has it.
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -65,7 +72,7 @@ class Rows(Sequence[Row]):
         for record in records:
             if all(map(is_blank, record.fields.values())):
                 continue
-            row = _read_row(record, len(self) + 1)
+            row, shown = _read_row(record, len(self) + 1, edition)
             if str(row.id) in ids:
                 first = next(other.where for other in self if str(other.id) == str(row.id))
                 raise UsageError(f"{row.where} has the id {row.id!r}, as {first} has; give each row its own")
@@ -73,7 +80,9 @@ class Rows(Sequence[Row]):
             if row.context and (key := digest(row.context)) not in contexts:
                 contexts.add(key)
                 self.contexts.append(len(self))
-            unused.update(dict.fromkeys(row.extra))
+            unused.update(
+                {name: None for name, value in row.extra.items() if name not in shown and not is_blank(value)}
+            )
             whole.update(digest([str(row.id), row.cluster, row.extra]).encode())
             self._file.write(pickle.dumps(replace(row, copy=self.clusters[row.cluster])))
             self._ends.append(self._file.tell())
@@ -101,17 +110,12 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-def is_blank(value: Any) -> bool:
-    if isinstance(value, str):
-        return not value.strip()
-    return value is None or value in ([], {}) or (isinstance(value, float) and math.isnan(value))
-
-
 class Columns:
     """A record's fields, to be taken out by name in any spelling. What is left is `rest`."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, *, decode: bool = True) -> None:
         self.record = record
+        self._decode = decode
         self.rest = dict(record.fields)
 
     def take(self, *names: str, required: str = "", may_be_blank: bool = False) -> Any:
@@ -122,6 +126,9 @@ class Columns:
                 raise self.wrong(f"has both {keys[0]!r} and {keys[1]!r}; remove or rename one")
             if keys:
                 value = self.rest.pop(keys[0])
+                if self._decode:
+                    value = [self._text(item, name) for item in value] if isinstance(value, list) else value
+                    value = self._text(value, name)
                 missing = is_blank(value) or (isinstance(value, str) and _SPREADSHEET_ERROR.fullmatch(value))
                 if required and missing and not may_be_blank:
                     raise self.wrong(f"has no {required} in {keys[0]!r}; fill it in, or remove the row")
@@ -130,6 +137,13 @@ class Columns:
             found = ", ".join(repr(key[:40]) for key in list(self.record.fields)[:12])
             raise self.wrong(f"has no {required}: it needs a column named {' or '.join(names)}, and has {found}")
         return None
+
+    def _text(self, value: Any, name: str) -> Any:
+        """Some programs write Parquet's texts as bytes."""
+        try:
+            return value.decode() if isinstance(value, bytes) else value
+        except UnicodeDecodeError:
+            raise self.wrong(f"has bytes that are not UTF-8 text in {name!r}; put a file under input_files") from None
 
     def id(self, default: int) -> str | int:
         value = self.take("id")
@@ -157,21 +171,18 @@ class Columns:
 _column_name = lru_cache(maxsize=1024)(column_name)
 
 
-def as_text(value: Any) -> str:
-    """A cell as text, without the `.0` that tables give to whole numbers, and without halves of characters."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
-        return str(int(value))
-    text = json.dumps(value, default=str) if isinstance(value, bool | list | dict) else str(value)
-    return text.encode(errors="replace").decode()
-
-
-def _read_row(record: Record, number: int) -> Row:
-    columns = Columns(record)
+def _read_row(record: Record, number: int, edition: int) -> tuple[Row, list[str]]:
+    """A row, and the columns that hold its options. The first edition knew neither options nor bytes."""
+    columns = Columns(record, decode=edition > 1)
     problem = columns.take(*PROBLEM_COLUMNS, required="question")
     if isinstance(problem, list | dict):
         raise columns.wrong("has a list or an object as its question; write it as one text")
-    content = (as_text(problem).strip(), columns.truth(*TRUTH_COLUMNS), _files(columns), _context(columns))
-    return Row(columns.id(number), *content, columns.rest, record.where, digest(content))
+    truth = columns.truth(*TRUTH_COLUMNS)
+    content = (as_text(problem).strip(), truth, _files(columns, binary=edition > 1), _context(columns))
+    name = columns.id(number)
+    options, shown = read_options(columns.rest, truth) if edition > 1 else (Options(), [])
+    cluster = digest([*content, options.texts] if options else content)
+    return Row(name, *content, columns.rest, record.where, cluster, options=options), shown
 
 
 def _context(columns: Columns) -> tuple[str, ...]:
@@ -180,7 +191,7 @@ def _context(columns: Columns) -> tuple[str, ...]:
     return tuple(as_text(document) for document in documents if not is_blank(document))
 
 
-def _files(columns: Columns) -> dict[str, str]:
+def _files(columns: Columns, *, binary: bool) -> dict[str, str | bytes]:
     value = columns.take("input_files")
     if is_blank(value):
         return {}
@@ -190,14 +201,16 @@ def _files(columns: Columns) -> dict[str, str]:
         raise columns.wrong(
             'has input_files that are not names with their texts; write them as in {"notes.txt": "..."}'
         ) from None
-    files = {}
+    files: dict[str, str | bytes] = {}
     for name, text in named.items():
         path = PurePosixPath(as_text(name))
         fit = all(part != ".." and "\0" not in part and len(part.encode()) < 256 for part in path.parts)
         if path.is_absolute() or not path.parts or not fit:
             raise columns.wrong(f"has an input file named {name[:80]!r}; use a short name inside the input folder")
+        if binary and isinstance(text, dict) and isinstance(text.get("bytes"), bytes):  # As `datasets` keeps media.
+            text = text["bytes"]
         if text is not None:
-            files[str(path)] = as_text(text)
+            files[str(path)] = text if binary and isinstance(text, bytes) else as_text(text)
     folders = {str(parent) for name in files for parent in PurePosixPath(name).parents}
     if clash := folders.intersection(files):
         raise columns.wrong(f"has {min(clash)!r} as both a file and a folder in input_files; rename one")

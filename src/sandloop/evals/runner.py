@@ -5,18 +5,21 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from sandloop.core.errors import ProviderError, SandboxError
+from sandloop.core.errors import AccessError, ProviderError, SandboxError
 from sandloop.core.events import Listener, Notice, ignore
 from sandloop.core.settings import Mode
-from sandloop.evals.folder import Journal, Key, Line, open_journal, run_name
+from sandloop.evals.folder import Key, Line, read_lines, run_name
+from sandloop.evals.journal import Journal, open_journal
+from sandloop.evals.kept_rows import keep_rows
 from sandloop.evals.outcome import Outcome, read_outcome
 from sandloop.evals.plan import Plan
+from sandloop.evals.records import as_text
 from sandloop.evals.report import write_report
-from sandloop.evals.rows import Row, as_text
+from sandloop.evals.rows import Row
 from sandloop.evals.scorers.grading import Grader, open_grader
 from sandloop.evals.scorers.judge import Grade
 from sandloop.evals.station import JOBS, Job, open_station
@@ -37,8 +40,13 @@ class Executor(Protocol):
         """How many requests may be in flight now."""
         ...
 
+    @property
+    def greedy(self) -> bool:
+        """Whether the model, given no temperature, always takes the likeliest token."""
+        ...
+
     async def run(self, job: Job, out: Path) -> None:
-        """Leave a run folder at `out`."""
+        """Leave a run folder at `out`. Raises `AccessError` if every other run would fail too."""
         ...
 
 
@@ -64,7 +72,8 @@ async def run_evaluation(
     """Carry out a plan in a new folder, or finish it in the one where it began."""
     settings = plan.record()
     async with AsyncExitStack() as stack:
-        journal = stack.enter_context(open_journal(out or default_folder(f"eval {plan.suite.name}"), settings))
+        folder = out or default_folder(f"eval {plan.suite.name}")
+        journal = stack.enter_context(open_journal(folder, settings, on_event))
         grader = await stack.enter_async_context(open_grader(plan.suite.scorer, plan.judge, plan.jobs or JOBS))
         executor: Executor
         if plan.ray:
@@ -75,8 +84,9 @@ async def run_evaluation(
             executor = await stack.enter_async_context(open_station(plan.runs, plan.jobs or JOBS, on_event))
         settings["fingerprint"] = executor.fingerprint or journal.before.get("fingerprint")
         _warn_of_changes(journal.before, settings, on_event)
+        _warn_of_like_repeats(plan, executor, on_event)
         if journal.rescoring:
-            on_event(Notice("The scoring has changed since it failed, so the saved runs are scored anew"))
+            on_event(Notice("The scoring may have changed, so the saved runs are scored anew"))
         return await _Sitting(plan, journal, settings, executor, grader, watch).finish(on_event)
 
 
@@ -84,6 +94,21 @@ def _warn_of_changes(before: Mapping[str, Any], now: Mapping[str, Any], on_event
     for name, what in {"base_url": "The server's address has", "fingerprint": "The sandbox's packages have"}.items():
         if before.get(name) not in (None, now[name]):
             on_event(Notice(f"{what} changed since this evaluation began (was {before[name]})", "warning"))
+
+
+def _warn_of_like_repeats(plan: Plan, executor: Executor, on_event: Listener) -> None:
+    model = plan.given.model
+    body = model.extra_body or {}
+    temperature = body.get("temperature", model.temperature)
+    causes = {
+        "the temperature is 0": temperature == 0,
+        "--extra-body leaves one token to choose from": body.get("top_k") == 1 or body.get("top_p") == 0,
+        "this model does not sample unless it is given a temperature": temperature is None and executor.greedy,
+        "--extra-body fixes the seed": body.get("seed") is not None,
+    }
+    if plan.repeats > 1 and (cause := next(filter(causes.get, causes), None)):
+        cure = "let it sample, as with --temperature 0.7, or use --repeats 1"
+        on_event(Notice(f"The {plan.repeats} repeats of a row will be alike, since {cause}; {cure}", "warning"))
 
 
 class _Sitting:
@@ -101,9 +126,12 @@ class _Sitting:
         self._plan, self._journal, self._executor, self._grade = plan, journal, executor, grader
         self._watch = watch or (lambda progress, line: None)
         self._failures_in_a_row = 0
+        self._refusal: str | None = None
         self._done: set[Key] = set()
         self._ids = {str(row.id) for row in plan.rows()}
+        earlier = {str(line.id) for line in read_lines(journal.path, lambda damage: None)}
         tallies = tally(map(self._note, journal.begin(settings, self._is_planned)), plan.modes)
+        keep_rows(journal.path, (row for row in plan.suite.rows if str(row.id) in self._ids or str(row.id) in earlier))
         planned = len(self._ids) * len(plan.modes) * plan.repeats
         self._progress = Progress(journal.path, planned, len(self._done), tallies, executor, len(self._done))
 
@@ -129,14 +157,15 @@ class _Sitting:
             summary.save()
             write_report(summary, progress.tallies, self._plan.suite.rows)
         if summary.unfinished:
-            on_event(Notice(f"Stopped early, since {MOST_FAILURES_IN_A_ROW} runs in a row failed", "warning"))
+            cause = self._refusal or f"{MOST_FAILURES_IN_A_ROW} runs in a row failed"
+            on_event(Notice(f"Stopped early, since {cause}", "warning"))
         return summary
 
     def _todo(self) -> Iterator[tuple[Row, Mode, int]]:
         """Every row once before any is repeated, and its modes together: stopping early leaves a fair sample."""
         for repeat in range(self._plan.repeats):
             for row, mode in ((row, mode) for row in self._plan.rows() for mode in self._plan.modes):
-                if self._failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
+                if self._refusal or self._failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
                     return
                 if (str(row.id), mode, repeat) not in self._done:
                     yield row, mode, repeat
@@ -145,18 +174,21 @@ class _Sitting:
         for row, mode, repeat in todo:
             # Runs that always fail come first on resuming. Were they counted, those after them would never be made.
             is_new = not (self._journal.path / run_name((str(row.id), mode, repeat))).exists()
-            line = await self._line(row, mode, repeat)
+            line, refused = await self._line(row, mode, repeat)
+            if refused and (is_new or not any(totals.scored for totals in self._progress.tallies.values())):
+                self._refusal = line.error
             self._journal.add(line)
             self._failures_in_a_row = self._failures_in_a_row + is_new if line.score is None else 0
             self._progress.tallies[mode].add(line)
             self._progress.done += 1
             self._watch(self._progress, line)
 
-    async def _line(self, row: Row, mode: Mode, repeat: int) -> Line:
+    async def _line(self, row: Row, mode: Mode, repeat: int) -> tuple[Line, bool]:
+        """A run's line, and whether a provider has refused in a way that holds for all requests."""
         run = run_name((str(row.id), mode, repeat))
         outcome = await self._outcome(row, mode, repeat, self._journal.path / run)
         grade = Grade(None, outcome.error) if outcome.failed else await self._grade(outcome.answer, row)
-        return Line(
+        line = Line(
             id=row.id,
             mode=mode,
             repeat=repeat,
@@ -175,6 +207,7 @@ class _Sitting:
             abilities=outcome.abilities,
             judge_usage=grade.usage,
         )
+        return line, outcome.refused or grade.refused
 
     async def _outcome(self, row: Row, mode: Mode, repeat: int, folder: Path) -> Outcome:
         if folder.exists():
@@ -186,5 +219,6 @@ class _Sitting:
             await self._executor.run(self._plan.job(row, mode, repeat), folder)
         except (ProviderError, SandboxError) as error:
             folder.mkdir(parents=True, exist_ok=True)
-            return Outcome(error=str(error))
+            refused = isinstance(error, AccessError)  # What the run had spent before that is in its folder.
+            return replace(read_outcome(folder) if refused else Outcome(), error=str(error), refused=refused)
         return read_outcome(folder)

@@ -5,7 +5,7 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sandloop.core.errors import UsageError
+from sandloop.core.errors import AccessError, UsageError
 from sandloop.core.events import Listener, ignore
 from sandloop.core.model import Abilities, Model, ModelEvent, Request
 from sandloop.core.settings import Mode
@@ -36,6 +36,7 @@ class _Share:
     paced: Paced
     seed: int | None
     requests: int = 0
+    refusal: AccessError | None = None
 
     @property
     def abilities(self) -> Abilities:
@@ -50,6 +51,9 @@ class _Share:
             async with aclosing(model.stream(seeded)) as events:
                 async for event in events:
                     yield event
+        except AccessError as error:
+            self.refusal = error
+            raise
         finally:
             self.requests -= 1
 
@@ -66,11 +70,17 @@ class Station:
     def pace(self) -> int:
         return self.model.limit
 
+    @property
+    def greedy(self) -> bool:
+        return self.model.abilities.greedy
+
     async def run(self, job: Job, out: Path) -> None:
         settings = self.runs[job.mode]
         settings = replace(settings, model=replace(settings.model, seed=job.seed))
         model = _Share(self.model, job.seed)
-        await run_task(job.task, settings, out, model=model, files=job.files, on_event=self.on_event)
+        result = await run_task(job.task, settings, out, model=model, files=job.files, on_event=self.on_event)
+        if model.refusal and result.stop_reason == "error":
+            raise model.refusal
 
 
 @asynccontextmanager

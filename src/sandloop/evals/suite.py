@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
-from sandloop.agent.prompts import Prompt
+from sandloop.agent.prompts import EDITION, Prompt
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, Notice, ignore
 from sandloop.core.settings import Mode
@@ -14,7 +14,8 @@ from sandloop.evals import benchmarks
 from sandloop.evals.layout import DISTRACTORS, lay_out
 from sandloop.evals.records import Record, read_records
 from sandloop.evals.rows import COLUMNS, Row, Rows
-from sandloop.evals.scorers.registry import SCORERS, Scorer, load_scorer, pick_scorer
+from sandloop.evals.scorers.picking import pick_scorer
+from sandloop.evals.scorers.registry import SCORERS, Scorer, load_scorer
 from sandloop.evals.taskfolder import PAPERS_PROMPT, TaskFolder
 
 ScorerOption = str | Callable[..., float] | None
@@ -36,31 +37,43 @@ class Suite:
     distinct_first: bool = False  # Whether `--limit` passes over rows that repeat earlier ones, while there are others.
 
     def pose(
-        self, row: Row, mode: Mode, *, seed: int = 0, distractors: int = DISTRACTORS, instruct: bool = True
+        self,
+        row: Row,
+        mode: Mode,
+        *,
+        seed: int = 0,
+        distractors: int = DISTRACTORS,
+        instruct: bool = True,
+        advise: bool = True,
     ) -> tuple[str, dict[str, bytes]]:
-        """A row's task and files, for `run_task`. `instruct` adds how to state the answer."""
+        """A row's task and files, for `run_task`. `instruct` adds how to state the answer, and a benchmark's advice."""
         files = lay_out(row, self.rows, mode, seed=seed, distractors=distractors)
         if self.task_folder:
-            return self.task_folder.plain_task(row, files) if mode == "plain" else (row.problem, files)
-        added = [self.advice if mode == "sandbox" else "", self.scorer.instruction(row)] if instruct else []
-        return "\n\n".join(filter(None, [row.problem, " ".join(filter(None, added))])), files
+            return self.task_folder.plain_task(row, files) if mode == "plain" else (row.question, files)
+        added = [self.advice if advise and mode == "sandbox" else "", self.scorer.instruction(row)] if instruct else []
+        return "\n\n".join(filter(None, [row.question, " ".join(filter(None, added))])), files
 
 
 def load_suite(
-    data: str | PathLike[str], scorer: ScorerOption = None, *, judged: bool = False, on_event: Listener = ignore
+    data: str | PathLike[str],
+    scorer: ScorerOption = None,
+    *,
+    judged: bool = False,
+    on_event: Listener = ignore,
+    edition: int = EDITION,
 ) -> Suite:
     """Read a file, a task folder or a benchmark, and check every row. `judged` says that a judge is at hand."""
     path, chosen = Path(data).expanduser(), load_scorer(scorer) if scorer else None
     name = benchmarks.benchmark_name(str(data))
     if (path / "config.yaml").is_file():
         task = TaskFolder(path)
-        rows = _rows(task.records(), path)
-        scored_by = _as_in_the_paper(chosen or task.scorer(rows[0]) or default_scorer(rows, judged, on_event))
+        rows = _rows(task.records(), path, edition)
+        scored_by = _as_in_the_paper(chosen or task.scorer(rows[0]) or default_scorer(rows, judged, on_event, edition))
         suite = Suite(path.resolve().name, rows, scored_by, prompt=task.prompt(), task_folder=task)
         task.check(rows)
     elif name and not path.is_file():
         benchmark = benchmarks.BENCHMARKS[name]
-        rows = _rows(benchmarks.hub_records(benchmark.dataset, name, benchmark.split), name)
+        rows = _rows(benchmarks.hub_records(benchmark.dataset, name, benchmark.split), name, edition)
         repeats = 1 if statistics.median(rows.clusters.values()) > 1 else benchmark.repeats
         scored_by = _as_in_the_paper(chosen or SCORERS[benchmark.scorer])
         suite = Suite(name, rows, scored_by, repeats, PAPERS_PROMPT, advice=benchmark.advice, distinct_first=True)
@@ -69,9 +82,9 @@ def load_suite(
     elif not path.suffix and not path.exists():
         raise UsageError(f"there is no file or benchmark {str(data)!r}; the benchmarks are {benchmarks.listed()}")
     else:
-        rows = _rows(read_records(path, COLUMNS), path)
+        rows = _rows(read_records(path, COLUMNS), path, edition)
         label = f"{path.resolve().parent.name}/{path.name}" if path.stem in _SPLITS else path.name
-        suite = Suite(label, rows, chosen or default_scorer(rows, judged, on_event))
+        suite = Suite(label, rows, chosen or default_scorer(rows, judged, on_event, edition))
         if rows.other_columns:
             on_event(Notice(f"Columns that the model does not see: {', '.join(rows.other_columns[:10])}"))
     if judged and suite.scorer.score:
@@ -80,14 +93,14 @@ def load_suite(
     return suite
 
 
-def default_scorer(rows: Iterable[Row], judged: bool, on_event: Listener) -> Scorer:
-    scorer, reason = (SCORERS["judge"], "--judge names one") if judged else pick_scorer(rows)
+def default_scorer(rows: Iterable[Row], judged: bool, on_event: Listener, edition: int = EDITION) -> Scorer:
+    scorer, reason = (SCORERS["judge"], "--judge names one") if judged else pick_scorer(rows, guess=edition == 1)
     on_event(Notice(f"Scoring with {scorer.name}, since {reason}; --scorer picks another"))
     return scorer
 
 
-def _rows(records: Iterable[Record], source: object) -> Rows:
-    rows = Rows(records)
+def _rows(records: Iterable[Record], source: object, edition: int) -> Rows:
+    rows = Rows(records, edition)
     if not rows:
         raise UsageError(f"{source} has no rows; give each question a row, with its answer")
     return rows

@@ -12,8 +12,9 @@ from pydantic import TypeAdapter
 
 from sandloop.core.messages import Usage
 from sandloop.evals.abilities import ABILITIES
-from sandloop.evals.folder import FORMAT, SUMMARY, Line, read_lines, read_settings, replacing
+from sandloop.evals.folder import FORMAT, SUMMARY, Line, read_lines, read_settings
 from sandloop.evals.stats import Interval, difference_interval, score_interval
+from sandloop.runs.writing import write_atomically
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,7 @@ class ModeSummary:
     stop_reasons: dict[str, int]
     interventions: int
     judge_usage: Usage | None
+    uncounted: int = 0  # Runs among the `n` that have no count of tokens. They are left out of `tokens`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,8 +64,7 @@ class Summary:
         return json.dumps(_SUMMARY.dump_python(self, exclude={"folder"}), indent=2)
 
     def save(self) -> None:
-        with replacing(self.folder / SUMMARY) as draft:
-            draft.write_text(self.to_json() + "\n", encoding="utf-8")
+        write_atomically(self.folder / SUMMARY, f"{self.to_json()}\n".encode())
 
 
 _SUMMARY = TypeAdapter(Summary)
@@ -78,6 +79,7 @@ class ModeTally:
         self.points = 0.0
         self.usage = Usage()
         self.interventions = 0
+        self._uncounted = 0
         self._judge_usage: Usage | None = None
         self._problems: dict[str, tuple[float, int]] = {}
         self._sums: defaultdict[str, float] = defaultdict(float)
@@ -93,6 +95,7 @@ class ModeTally:
             self.errors += 1
             return
         self.scored += 1
+        self._uncounted += not line.tokens
         self.points += line.score
         points, runs = self._problems.get(line.problem, (0, 0))
         self._problems[line.problem] = points + line.score, runs + 1
@@ -117,13 +120,14 @@ class ModeTally:
             errors=self.errors,
             usage=self.usage,
             problems=len(scores),
-            tokens=self._sums["tokens"] / (self.scored or 1),
+            tokens=self._sums["tokens"] / (self.scored - self._uncounted or 1),
             steps=self._sums["steps"] / (self.scored or 1),
             seconds=self._sums["seconds"] / (self.scored or 1),
             abilities={name: self._sums[name] / (self._sums["steps"] or 1) for name in ABILITIES},
             stop_reasons=dict(sorted(self._stop_reasons.items())),
             interventions=self.interventions,
             judge_usage=self._judge_usage,
+            uncounted=self._uncounted,
         )
 
 

@@ -86,14 +86,15 @@ class TaskFolder:
     def plain_task(self, row: Row, files: dict[str, bytes]) -> tuple[str, dict[str, bytes]]:
         """The prompt for plain mode, and the files that are not in it yet."""
         if not self._plain_file.is_file():
-            return row.problem, files
+            return row.question, files
         try:
             task = load(str(self._plain_file), "create_prompt")(row.columns())
             if not task.strip():
                 raise ValueError("the prompt is empty")
         except Exception as error:
             raise UsageError(f"create_prompt in {self._plain_file} fails on {row.where}: {error!r}") from None
-        return task, {name: data for name, data in files.items() if data.decode().strip() not in task}
+        rest = {name: data for name, data in files.items() if data.decode(errors="replace").strip() not in task}
+        return task if all(text in task for text in row.options.texts) else row.options.after(task), rest
 
 
 def _always_zero(file: Path) -> bool:

@@ -63,6 +63,22 @@ def caveats(summary: Summary) -> list[str]:
         said.append(f"Not finished: {counted(summary.unfinished, 'run')} to go.")
     if said:
         said[-1] += f" To go on, give the same command with -o {summary.folder}"
+    return said + treatment(summary)
+
+
+def treatment(summary: Summary) -> list[str]:
+    """How runs that ended without a reply were counted."""
+    said = []
+    for name, mode in summary.modes.items():
+        if blocked := mode.stop_reasons.get("blocked"):
+            said.append(
+                f"Scored as having no answer: {counted(blocked, f'{name} run')} that a filter or policy blocked."
+            )
+        if mode.uncounted:
+            said.append(
+                f"Left out of the tokens a run: {counted(mode.uncounted, f'{name} run')} with no count, "
+                "such as one whose prompt is too long for the model."
+            )
     return said
 
 
@@ -78,9 +94,10 @@ def measures(summary: Summary) -> list[tuple[str, list[str]]]:
     }
     if summary.settings.get("policy_digest"):
         rows["Interventions"] = lambda mode: f"{mode.interventions:,}"
+    if summary.settings.get("policy_digest") or any("blocked" in mode.stop_reasons for mode in modes):
         rows["Runs blocked"] = lambda mode: f"{mode.stop_reasons.get('blocked', 0):,}"
     rows |= {
-        "Tokens a run, counted once": lambda mode: f"{mode.tokens:,.0f}",
+        "Tokens a run, counted once": lambda mode: f"{mode.tokens:,.0f}" if mode.tokens else "unknown",
         "Tokens billed, input": lambda mode: f"{mode.usage.input_tokens:,}",
         "  of which cached": lambda mode: f"{mode.usage.cached_tokens:,}",
         "Tokens billed, output": lambda mode: f"{mode.usage.output_tokens:,}",

@@ -2,7 +2,7 @@
 
 import fcntl
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Finished, Recorded, Started
 from sandloop.core.messages import Reply, ToolResult, User
+from sandloop.core.secrets import shareable
 from sandloop.core.settings import Mode
 from sandloop.runs.folder import EVENTS, FILES, FORMAT, PATCH, RESULT
 from sandloop.runs.writing import DRAFT_SUFFIX
@@ -56,6 +57,36 @@ def read_timed_events(folder: Path) -> Iterator[tuple[float, Recorded]]:
                         raise UsageError(f"{path} is damaged at line {number}; restore it from a copy") from None
     except OSError as error:
         raise UsageError(f"{folder} is not a run folder ({EVENTS}: {error.strerror}); name one under runs/") from None
+
+
+def read_marker(path: Path, version: int, needed: Iterable[str]) -> dict[str, Any]:
+    """The settings in the file that marks a folder of many runs, without secrets."""
+    try:
+        saved = json.loads(path.read_bytes())
+        if (found := saved["format"]) != version:
+            raise UsageError(f"{path} has format {found}, and this sandloop reads {version}; upgrade sandloop")
+        settings = shareable(saved["settings"])
+        if all(settings[name] is not None for name in needed) and isinstance(settings.get("edition", 1), int):
+            return settings
+    except FileNotFoundError:
+        raise UsageError(f"{path} is missing; restore it from a copy, or use another folder") from None
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
+    raise UsageError(f"{path} is damaged, or not sandloop's; restore it from a copy, or use another folder")
+
+
+def read_steps(path: Path) -> list[dict[str, Any]]:
+    """A training's line for each step so far. A last one that a kill has left unfinished is passed over."""
+    steps = []
+    with suppress(FileNotFoundError):
+        for number, text in enumerate(path.read_bytes().split(b"\n")[:-1], 1):
+            try:
+                steps.append({**(fields := json.loads(text)), "step": int(fields["step"])})
+            except (ValueError, LookupError, TypeError, RecursionError):
+                raise UsageError(f"{path} is damaged at line {number}; restore it, or remove that line") from None
+    return steps
 
 
 def output_files(folder: Path) -> Iterator[tuple[str, Path]]:

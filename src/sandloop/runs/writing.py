@@ -1,8 +1,8 @@
 """Writes files so that a kill or a full disk leaves the old one or the new one, and never a half."""
 
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import takewhile
 from operator import is_
 from pathlib import Path
@@ -15,15 +15,35 @@ def draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name}{DRAFT_SUFFIX}")
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to. It takes the place of `path` when the block ends well."""
     draft = draft_of(path)
     try:
-        draft.write_bytes(data)
+        yield draft
         draft.replace(path)
     except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
         with suppress(OSError):
             draft.unlink()
-        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(data)
+
+
+def append_whole(path: Path, line: bytes) -> None:
+    """Add a line. If the disk takes only a part, that is taken back, so that the next line is not joined to it."""
+    with path.open("ab", buffering=0) as file:
+        size, rest = file.tell(), memoryview(line)
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError as error:
+            file.truncate(size)
+            raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 class Rewritten:

@@ -151,7 +151,7 @@ def _if_small(given: Input) -> list[Entry] | None:
 
 def _divide(given: Input, ignored: set[str]) -> tuple[list[Entry], set[str]]:
     """What to copy of a large input, and what to lend."""
-    copied, lent, size = [], set[str](), 0
+    copied, lent, size = list[Entry](), set[str](), 0
     for entry in given.entries(enter=lambda name: name not in lent):
         last = entry.name.rpartition("/")[2]
         # Lending a __pycache__ would open every folder above it, for the sake of a few small files.

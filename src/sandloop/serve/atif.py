@@ -8,10 +8,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from sandloop.agent.arguments import TOOLS
+from sandloop.agent.arguments import tools_of
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Finished, Intervention, Recorded, Started
 from sandloop.core.messages import Call, Reply, ToolResult, Usage, User
+from sandloop.runs.folder import EVENTS
 from sandloop.runs.reading import read_timed_events
 
 Step = dict[str, Any]
@@ -20,7 +21,7 @@ Step = dict[str, Any]
 def trajectory_json(folder: Path) -> str:
     events = list(read_timed_events(folder))
     if not events or not isinstance(started := events[0][1], Started):
-        raise UsageError(f"{folder} holds no run; --atif takes one run folder")
+        raise UsageError(f"{folder / EVENTS} holds no run; --atif takes one run folder")
     steps: list[Step] = [{"source": "system", "message": started.system}]
     for message in started.history:
         _add(steps, message, {"is_copied_context": True})
@@ -28,7 +29,7 @@ def trajectory_json(folder: Path) -> str:
         _add(steps, event, {"timestamp": datetime.fromtimestamp(time, UTC).isoformat()})
     end = next((event for _, event in reversed(events) if isinstance(event, Finished)), None)
     usage = end.usage if end else sum((event.usage for _, event in events if isinstance(event, Reply)), Usage())
-    tools = [{"type": "function", "function": asdict(tool)} for tool in TOOLS]
+    tools = [{"type": "function", "function": asdict(tool)} for tool in tools_of(started.edition)]
     trajectory = {
         "schema_version": "ATIF-v1.8",
         "session_id": folder.resolve().name,

@@ -4,13 +4,16 @@ import fcntl
 import json
 import os
 import shutil
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from sandloop.agent.prompts import EDITION
 from sandloop.core.errors import UsageError
-from sandloop.runs.writing import write_atomically
+from sandloop.runs.reading import read_marker, read_steps
+from sandloop.runs.writing import append_whole, write_atomically
 
 FORMAT = 1
 MARKER = "training.json"  # Written first: `format` and `settings`.
@@ -22,42 +25,36 @@ WARM_MODEL = "warm-start"
 MODEL = "model"
 
 # These say how long to go on, where things are or how to keep house, and not what is learnt.
-_MAY_CHANGE = {"data", "steps", "inputs", "policy", "judge_base_url", "warm_start"}
+_MAY_CHANGE = {"data", "steps", "inputs", "policy", "judge_base_url", "warm_start", "edition"}
 _HOUSEKEEPING = ("save_", "log", "report_", "run_name", "max_steps", "vllm_server_", "activation_checkpointing")
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
     """The settings of a training, finished or not. Refuses any other folder."""
-    try:
-        saved = json.loads((folder / MARKER).read_bytes())
-        version, settings = saved["format"], dict(saved["settings"])
-    except (OSError, ValueError, LookupError, TypeError):
-        raise UsageError(f"{folder} is not a training folder; name one that `sandloop train` wrote") from None
-    if version != FORMAT:
-        raise UsageError(f"{folder} has format {version}, and this sandloop reads {FORMAT}; upgrade sandloop")
-    return settings
+    if not any((folder / name).exists() for name in (MARKER, METRICS)):
+        raise UsageError(f"{folder} is not a training folder; name one that `sandloop train` wrote")
+    return read_marker(folder / MARKER, FORMAT, ("model", "data", "config"))
+
+
+def edition_of(folder: Path) -> int:
+    """That of the wording under which the weights in a folder were trained, or else today's."""
+    has_learnt = (folder / MARKER).exists() and (last_checkpoint(folder)[1] or (folder / WARM_MODEL).exists())
+    return int(read_settings(folder).get("edition", 1)) if has_learnt else EDITION
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
-    """A line for each step so far. One that a kill has left unfinished is passed over."""
-    lines = []
-    with suppress(FileNotFoundError), (folder / METRICS).open("rb") as file:
-        for text in file:
-            with suppress(ValueError):
-                lines.append(json.loads(text))
-    return lines
+    return read_steps(folder / METRICS)
 
 
 def add_metrics(folder: Path, line: Mapping[str, Any]) -> None:
-    with (folder / METRICS).open("a") as file:
-        print(json.dumps(line), file=file)
+    append_whole(folder / METRICS, f"{json.dumps(line)}\n".encode())
 
 
 def last_checkpoint(folder: Path) -> tuple[int, Path | None]:
     """The newest checkpoint that was written to its end, and its step."""
     whole: list[tuple[int, Path | None]] = [(0, None)]
     for state in (folder / CHECKPOINTS).glob("checkpoint-*/trainer_state.json"):  # The trainer writes it last.
-        with suppress(ValueError):
+        with suppress(ValueError, LookupError, TypeError):
             whole.append((json.loads(state.read_bytes())["global_step"], state.parent))
     return max(whole, key=lambda found: found[0])
 
@@ -93,10 +90,12 @@ def take_folder(folder: Path, settings: Mapping[str, Any]) -> Iterator[None]:
 
 def _begin(folder: Path, settings: dict[str, Any]) -> None:
     step, checkpoint = last_checkpoint(folder)
-    if (folder / MARKER).exists():
+    if (folder / MARKER).exists() or (checkpoint and (folder / METRICS).exists()):
         before = read_settings(folder)
         if checkpoint or (folder / WARM_MODEL).exists():  # Else nothing would be lost, so any settings may start anew.
             _check_same(folder, before, settings)
+        if checkpoint:
+            _check_whole(folder, checkpoint)
         if step > settings["steps"]:
             raise UsageError(f"{folder} has been trained for {step} steps; raise --steps, or give -o a new folder")
     elif any(not entry.name.endswith(".partial") for entry in folder.iterdir()):
@@ -104,6 +103,29 @@ def _begin(folder: Path, settings: dict[str, Any]) -> None:
     write_atomically(folder / MARKER, f"{json.dumps({'format': FORMAT, 'settings': settings}, indent=2)}\n".encode())
     kept = (f"{json.dumps(line)}\n" for line in read_metrics(folder) if line["step"] <= step)
     write_atomically(folder / METRICS, "".join(kept).encode())
+
+
+def _check_whole(folder: Path, checkpoint: Path) -> None:
+    """The trainer would fail on these with a traceback or, without its optimizer, quietly go on in another way."""
+    from safetensors import SafetensorError, safe_open
+
+    cure = f"restore it from a copy, or remove {checkpoint} to go on from before it"
+    if not (folder / METRICS).exists():
+        raise UsageError(f"{folder / METRICS} is missing; restore it from a copy, or put an empty file in its place")
+    files = sorted(checkpoint.iterdir())
+    for name in ("model.safetensors", "optimizer.pt", "scheduler.pt"):
+        if not any(name.partition(".")[0] in file.name or file.is_dir() for file in files if file.suffix != ".json"):
+            raise UsageError(f"{checkpoint / name} is missing; {cure}")
+    for file in files:
+        try:
+            if file.suffix == ".safetensors":
+                safe_open(file, "numpy")
+            elif file.suffix == ".json":
+                json.loads(file.read_bytes())
+            elif file.suffix in (".pt", ".pth"):
+                zipfile.ZipFile(file).close()
+        except (SafetensorError, ValueError, zipfile.BadZipFile):
+            raise UsageError(f"{file} is damaged; {cure}") from None
 
 
 def _check_same(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:

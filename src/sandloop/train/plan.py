@@ -17,10 +17,19 @@ from sandloop.runs import RunSettings
 from sandloop.runs.folder import default_folder
 from sandloop.runs.governing import protected
 from sandloop.train.config import CPU_TURNS, Recipe, read_config, recipe_from
-from sandloop.train.folder import CHECKPOINTS
+from sandloop.train.folder import CHECKPOINTS, edition_of
 from sandloop.train.warm import successful_runs
 
-_ONLY_OF_EVALUATIONS = ("modes", "repeats", "limit", "base_url", "extra_body", "max_cost", "policy_digest")
+_ONLY_OF_EVALUATIONS = (
+    "modes",
+    "repeats",
+    "limit",
+    "base_url",
+    "extra_body",
+    "max_cost",
+    "policy_digest",
+    "differences",
+)
 _IN_THE_CONFIG = ("temperature", "seed", "max_reply_tokens")
 
 
@@ -85,7 +94,7 @@ def plan_from(
         options["max_steps"] = CPU_TURNS
     options |= {"temperature": trl.temperature, "max_reply_tokens": trl.max_completion_length}
     options |= {"seed": trl.seed, "extra_body": {"top_k": trl.top_k, "top_p": trl.top_p}}
-    tasks = evaluation.plan_from(data, modes=[mode], on_event=on_event, **options)
+    tasks = evaluation.plan_from(data, modes=[mode], edition=edition_of(folder), on_event=on_event, **options)
     run = tasks.runs[mode]
     if mode == "sandbox":
         run = replace(run, sandbox=protected(rules, replace(run.sandbox, folders=run.chosen_prompt.folders)))

@@ -9,7 +9,7 @@ from typing import Any
 import transformers
 from peft import LoraConfig, get_peft_model
 
-from sandloop.agent.arguments import TOOLS
+from sandloop.agent.arguments import tools_of
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, Notice
 from sandloop.core.messages import Message, Reply, Sample
@@ -48,7 +48,7 @@ def successful_runs(evaluation: Path, mode: Mode, min_score: float) -> tuple[Pat
 def demonstration(run: Earlier, settings: RunSettings, encoder: Encoder, end_ids: frozenset[int]) -> Tokens:
     """A run as the tokens that this model would have read and written, in its own form of calls."""
     messages: list[Message] = [replace(settings.chosen_prompt.system("", ""), text=run.system), *run.history]
-    tools = TOOLS if settings.mode == "sandbox" else ()
+    tools = tools_of(settings.edition) if settings.mode == "sandbox" else ()
     shown = 0
     choice = settings.model.tool_calls
     if tools and (choice == "text" or (choice == "auto" and not encoder.takes_tools)):

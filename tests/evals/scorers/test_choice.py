@@ -52,6 +52,29 @@ from sandloop.evals.scorers.choice import choice, chosen
         ("A, C", "AC"),
         ("The answers are A and C.", "AC"),
         ("Answer: B or C", "BC"),
+        ("答案：B", "B"),
+        ("答案是B。", "B"),
+        ("A项错误，C项也不对，故选B。", "B"),
+        ("答案不是A，答案是（Ｃ）。", "C"),
+        ("**最终答案：** 【D】", "D"),
+        ("正确答案为A、C", "AC"),
+        ("A. 太酸\nB. 太碱\nC. 中性\n\n所以答案是 C，因为它是中性的。", "C"),
+        ("正解はBです。", "B"),
+        ("정답은 B입니다.", "B"),
+        ("Правильный ответ — B, потому что A не подходит.", "B"),
+        ("Die richtige Antwort ist A weil es passt.", "A"),
+        ("A resposta correta é C.", "C"),
+        ("La respuesta no es A. La respuesta es B.", "B"),
+        ("Las respuestas son A y C.", "AC"),
+        ("Réponse : B) Paris", "B"),
+        ("الإجابة: B", "B"),
+        ("सही उत्तर B है।", "B"),
+        ("คำตอบคือB", "B"),
+        ("Erantzuna: D", "D"),
+        ("Mae'n rhaid mai B ydy hi.", "B"),
+        ("我不知道。", ""),
+        ("答案不是B。", ""),
+        ("He has hepatitis B.", ""),
         ("", ""),
         ("A patient with hepatitis B needs vitamin K daily.", ""),
         ("I do not know.", ""),
@@ -71,6 +94,6 @@ def test_one_letter_must_match_and_several_get_their_f1(answer, truth, score):
     assert choice(answer, truth) == pytest.approx(score)
 
 
-@pytest.mark.parametrize("filler", ["A, ", "answer ", "(A)", "\n", "**A", " "])
+@pytest.mark.parametrize("filler", ["A, ", "answer ", "(A)", "\n", "**A", " ", "答案", "答案A"])
 def test_a_degenerate_reply_is_scored(filler):
     assert choice(filler * 100_000 + ".\nAnswer: B", "B") == 1

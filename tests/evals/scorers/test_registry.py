@@ -6,8 +6,9 @@ from sandloop.core.errors import UsageError
 from sandloop.evals.records import read_records
 from sandloop.evals.rows import COLUMNS, Row, Rows
 from sandloop.evals.scorers import registry
+from sandloop.evals.scorers.picking import pick_scorer
 from sandloop.evals.scorers.pool import ScoringError, TooSlowError
-from sandloop.evals.scorers.registry import load_scorer, pick_scorer
+from sandloop.evals.scorers.registry import load_scorer
 
 
 def row(truth, **extra):

@@ -1,9 +1,11 @@
 """The scorer for multiple choice."""
 
 import re
+import unicodedata
 from collections import Counter
 
-from sandloop.evals.scorers.extract import boxed, visible
+from sandloop.evals.options import Options
+from sandloop.evals.scorers.extract import ANSWER_WORDS, boxed, final_answer, visible
 from sandloop.evals.scorers.text import overlap_f1
 
 _TAIL = 20_000  # Characters. A choice is stated near the end.
@@ -36,10 +38,33 @@ _MENTIONED = re.compile(
 _REJECTED_BEFORE = re.compile(r"(?:\bnot|n['’]t|rules? out|eliminates?|excludes?|than)(?: be)?(?: option)? ?$", re.I)
 _REJECTED_AFTER = re.compile(r" ?(?:is|are|can be) (?:not|wrong|incorrect|false|ruled out|eliminated)", re.I)
 
+# For other languages.
+_MARKS = str.maketrans(
+    {"。": ". ", "।": ". ", "、": ", ", "،": ",", **dict.fromkeys("【「『«„", "("), **dict.fromkeys("】」』»", ")")}
+)
+_UNSPACED = re.compile(r"(?<=[A-Za-z])(?=[\u0e00-\u0eff\u3040-\ud7af])|(?<=[\u0e00-\u0eff\u3040-\ud7af])(?=[A-Za-z])")
+_CAPITAL = r"\(?(?<![\w'’-])[A-J](?![\w'’+-]|\.\w)\)?"
+_CAPITALS = (
+    rf"({_CAPITAL}(?:(?: ?[,;/&] ?| (?:和|与|或|と|와|과|и|y|e|et|und|o|ou|oder) ){_CAPITAL}(?! [^\W\d])){{0,9}})"
+)
+_DENIAL = (
+    r"不|没|错|錯|誤|ではな|아니|아닙|ไม่|नहीं|\b(?:nicht|niet|nie|n[oã]o?|non|pas|не|değil|bukan|không|ليس|falsch)\b"
+)
+_STATED_ABROAD = re.compile(
+    rf"(?i:{ANSWER_WORDS}|故选|应选|我选|选择|選択|正确选项)"
+    rf"(?:(?!(?i:{_DENIAL}))[^.\n]){{0,40}}?\s*{_CAPITALS}(?! ?(?:{_DENIAL}))"
+)
+_LABELLED = re.compile(rf"^[^\n:]{{1,40}}: *{_CAPITALS}\.? *$", re.MULTILINE)
+_LONE = re.compile(rf"(?!(?:^|(?<=[.!?] ))[AEI] [a-zà-ÿ]){_CAPITAL}", re.MULTILINE)
+_ENGLISH = re.compile(r"\b(?:the|is|are|of|with|and|it|has|have|not|to|for|that|this|from)\b", re.IGNORECASE)
+
 
 def choice(answer: str, truth: str) -> float:
     """1 for the right letter. Where the truth lists several, the F1 of the two sets."""
-    wanted, given = read_letters(truth), chosen(answer)
+    return agreement(chosen(answer), read_letters(truth))
+
+
+def agreement(given: set[str], wanted: set[str]) -> float:
     return overlap_f1(Counter(given), Counter(wanted)) if len(wanted) > 1 else float(given == wanted)
 
 
@@ -51,23 +76,45 @@ def read_letters(truth: str) -> set[str]:
     return _letters(found[1])
 
 
-def chosen(answer: str) -> set[str]:
+def chosen(answer: str, options: Options = Options()) -> set[str]:  # noqa: B008
     """The letters that an answer settles on, by the clearest sign that it gives; none if it gives no sign."""
     marked = visible(answer).strip()[-_TAIL:]
+    final = final_answer(marked).strip("*` ")
+    if len(named := options.named(final)) == 1 and final.upper().rstrip(".") not in options.by_letter:
+        return named
+    marked = _in_plain_marks(marked)
     text = _MARKUP.sub("", marked).strip()
     box = _MARKUP.sub("", boxed(marked) or "").strip()
     if found := _ALONE.fullmatch(box) or _OPENING.match(box) or _ALONE.fullmatch(text):
         return _letters(found[1])
-    if stated := _last(_STATED, text) or _last(_PRAISED, text):
+    if stated := _last(_STATED, text) or _last(_PRAISED, text) or _last(_STATED_ABROAD, text):
         return stated
-    if found := _ALONE.fullmatch(text.rpartition("\n")[2].strip()):
+    last_line = text.rpartition("\n")[2].strip()
+    if found := _ALONE.fullmatch(last_line) or (None if _ENGLISH.search(last_line) else _LABELLED.fullmatch(last_line)):
         return _letters(found[1])
     if len(set(_LISTED.findall(text))) > 1:  # It goes through the options, so only one that stands out is a choice.
         bold = set(_BOLD.findall(marked))
         return bold if len(bold) == 1 else _last(_MENTIONED, _LISTED.split(text)[-1].partition("\n")[2])
     if (found := _OPENING.match(text)) and not _REJECTED_AFTER.match(text, found.end()):
         return _letters(found[1])
-    return _last(_BOLD, marked) or _last(_MENTIONED, text) or set(_LISTED.findall(text))
+    return _last(_BOLD, marked) or _last(_MENTIONED, text) or set(_LISTED.findall(text)) or _lone(text)
+
+
+def _in_plain_marks(text: str) -> str:
+    """With ASCII for full-width letters and marks, and with spaces around Latin letters in scripts that have none."""
+    if text.isascii():
+        return text
+    return _UNSPACED.sub(" ", unicodedata.normalize("NFKC", text)[-_TAIL:].translate(_MARKS))
+
+
+def _lone(text: str) -> set[str]:
+    """In a language whose words are not known, the letter of the last sentence with any, if it has just one."""
+    if _ENGLISH.search(text):
+        return set()
+    for sentence in reversed(re.split(r"[.!?]\s|\n", text)):
+        if (letters := _letters(" ".join(_LONE.findall(sentence)))) and not re.search(_DENIAL, sentence, re.I):
+            return letters if len(letters) == 1 else set()
+    return set()
 
 
 def _last(pattern: re.Pattern[str], text: str) -> set[str]:
@@ -80,4 +127,4 @@ def _last(pattern: re.Pattern[str], text: str) -> set[str]:
 
 
 def _letters(listed: str) -> set[str]:
-    return set(re.findall(r"\b[A-Z]\b", listed.upper()))
+    return set(re.findall(r"\b[A-Z]\b", re.sub(r"(?<=[A-Z)]) [yeo] (?=\(?[A-Z])", " ", listed).upper()))

@@ -2,9 +2,11 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from sandloop.core.errors import SandloopError
+from sandloop.core.errors import AccessError, SandloopError
 from sandloop.core.messages import Message, System, Usage, User
 from sandloop.core.model import Model, Request, complete
 from sandloop.evals.rows import Row
@@ -42,6 +44,7 @@ class Grade:
     score: float | None
     error: str | None = None
     usage: Usage | None = None  # A judge's.
+    refused: bool = False  # The judge's provider would refuse every other request too.
 
 
 def read_verdict(reply: str) -> bool | None:
@@ -62,7 +65,7 @@ async def judge(model: Model, answer: str, row: Row, verdicts: int = 1) -> Grade
         return Grade(0.0)
     if len(answer) > 2 * _KEPT:
         answer = f"{answer[:_KEPT]}\n[...]\n{answer[-_KEPT:]}"
-    case = {"question": row.problem, "reference": row.ground_truth, "candidate": answer}
+    case = {"question": row.question, "reference": _reference(row), "candidate": answer}
     opening: list[Message] = [System(_INSTRUCTIONS), User(json.dumps(case, ensure_ascii=False, indent=1))]
     usage, right = Usage(), 0
     try:
@@ -78,5 +81,13 @@ async def judge(model: Model, answer: str, row: Row, verdicts: int = 1) -> Grade
             else:
                 return Grade(None, f"the judge gave no verdict in {_TRIES} tries: {reply.text[:200]!r}", usage)
     except SandloopError as error:
-        return Grade(None, f"the judge failed: {error}", usage)
+        return Grade(None, f"the judge failed: {error}", usage, isinstance(error, AccessError))
     return Grade(right / verdicts, None, usage)
+
+
+def _reference(row: Row) -> Any:
+    with suppress(ValueError):
+        if row.options:
+            letters = sorted(row.options.meant(row.ground_truth))
+            return "; ".join(f"{letter}. {row.options.by_letter[letter]}" for letter in letters)
+    return row.ground_truth

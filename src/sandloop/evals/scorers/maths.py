@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from sandloop.evals.scorers.extract import boxed, final_answer, labelled, visible
+from sandloop.evals.scorers.notation import FUNCTIONS, as_latex, bound_in_words, marked_up
 from sandloop.evals.scorers.pool import Pool, TooSlowError
 from sandloop.evals.scorers.text import exact
 
@@ -14,23 +15,11 @@ _TAIL = 4_000  # Characters searched for an answer that is neither boxed nor lab
 _INTEGER = re.compile(r"\$(-?(?:\d{1,100}|[1-9]\d{0,2}(?:,\d{3}){1,30}))(?:\.0*)?\$")
 _STATEMENT = re.compile(r"(?s:\$\$.*?\$\$|\\\[.*?\\\])|.+")  # A displayed formula, or one line.
 _DELIMITED = re.compile(r"\A(?:\$\$?|\\[(\[])\s*+(.*?)\n?(?:\$\$?|\\[)\]])\Z", re.DOTALL)
-_FUNCTIONS = r"sqrt|sin|cos|tan|cot|sec|csc|log|ln|exp|pi"
-_COMMAND = re.compile(rf"\\(?:begin|end)\{{\w+\}}|\\[A-Za-z]+|(?<![a-z])(?:{_FUNCTIONS}|inf)\b")
-_WORD = re.compile(r"[^\W\d_]{3}|\b(?:is|or|so|to|of|it|no)\b", re.IGNORECASE)
-_PYTHON = [  # What a program prints, as LaTeX.
-    (re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)[eE]\+?(-?\d+)(?![\w.])"), r"\1 \\times 10^{\2}"),
-    (re.compile(r"(?<=\S) ?(?:\*\* ?|\^(?=-?\d\d|-\d))(-?\d+(?:\.\d+)?|[a-z]\b)"), r"^{\1}"),
-    (re.compile(r"(?<=\S) ?\*\* ?\(([^()]*)\)"), r"^{\1}"),
-    (re.compile(r"(?:(?<![\\a-z])sqrt|√)\(([^()]*)\)|√(\d+)"), r"\\sqrt{\1\2}"),
-    (re.compile(rf"(?<![\\a-z])({_FUNCTIONS})\b"), r"\\\1"),
-    (re.compile(r"\b(?:oo|inf)\b|∞"), r"\\infty "),
-    (re.compile(r"\*I\b"), "i"),
-]
+_COMMAND = re.compile(rf"\\(?:begin|end)\{{\w+\}}|\\[A-Za-z]+|(?<![a-z])(?:{FUNCTIONS}|cbrt|inf)\b")
+_WORD = re.compile(r"[^\W\d_]{3}|[\u3040-\ud7af]|\b(?:is|or|so|to|of|it|no)\b", re.IGNORECASE)
 _PLAIN = str.maketrans("−–０１２３４５６７８９．", "--0123456789.")
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:[ '’]\d{3})+(?:\.\d+)?")
 _ACCOUNTANTS = re.compile(r"\(\$?[\d.]+\)|\(\$?\d{1,3}(?:,\d{3})+\.\d+\)|[\d.,]+-")
 _PLACEHOLDERS = {"n/a", "na", "n.a.", "nan", "null", "tbd", "-", "--", "—", "?"}
-_SIGNS = str.maketrans({"×": r" \times ", "π": r"\pi ", "°": r"^\circ"})
 _verifier = Pool(Path(__file__).with_name("verifier.py"), "agree", CPU_SECONDS)
 
 
@@ -79,11 +68,7 @@ def _final(text: str, *, formula: bool = False) -> str:
     box, label = boxed(text), labelled(text)
     part = box or (label and _STATEMENT.findall(label)[0]) or text
     bare = _DELIMITED.sub(r"\1", part.lstrip("*` \n").rstrip("*`. \n")).lstrip("$€£")
+    bare = bound_in_words(bare) or bare
     if "$" in bare or not (box or formula or is_formula(bare)):
-        return f"Answer: {part[:_TAIL]}" if label else part[-_TAIL:]
-    bare = " ".join(bare.translate(_SIGNS).split())
-    if _GROUPED.fullmatch(bare):
-        bare = re.sub("[ '’]", "", bare)
-    for pattern, latex in _PYTHON:
-        bare = pattern.sub(latex, bare)
-    return f"${bare}$"
+        return marked_up(f"Answer: {part[:_TAIL]}" if label else part[-_TAIL:])
+    return f"${as_latex(bare)}$"

@@ -1,19 +1,19 @@
-"""Scorers by name, and the one that a data set's ground truths call for."""
+"""Scorers by name."""
 
 import hashlib
-import inspect
-import re
-import statistics
-from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sandloop.core.errors import UsageError
-from sandloop.evals.rows import Row, as_text, digest
+from sandloop.evals.records import as_text
+from sandloop.evals.rows import Row
 from sandloop.evals.scorers import choice, maths, paper, text
-from sandloop.evals.scorers.extract import final_answer, visible
+from sandloop.evals.scorers.extract import visible
+from sandloop.evals.scorers.identity import code_of, values_of
 from sandloop.evals.scorers.ifbench.check import ifbench, read_instructions
 from sandloop.evals.scorers.ifbench.english import load_nltk
 from sandloop.evals.scorers.pool import Pool, ScoringError
@@ -24,8 +24,6 @@ OWN_CPU_SECONDS = 60  # For one answer, in a function of the user's.
 _BOXED = r"Give the final answer in \boxed{}."
 _BRIEF = 'End with a line "Answer: ..." that gives the answer alone, in as few words as possible.'
 _LETTER = 'End with a line "Answer: ..." that gives the letter of your choice.'
-_DATE = re.compile(r"\d+([-/.:])\d+\1\d+|\d\d?:\d\d$")
-_ROUNDED = re.compile(r"\d ?(?:\\times|\\cdot|×|x) ?10\^|\d[eE][-+]?\d")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +35,7 @@ class Scorer:
     check: Callable[[Row], object] = lambda row: None  # Raises `ValueError` for a ground truth that it cannot use.
     instruction: Callable[[Row], str] = lambda row: ""  # Tells a model, in either mode, how to state its answer.
     version: str = ""  # Changes with the user's own code.
+    values: str = ""  # Changes with what that code has been given or closes over.
     verdicts: int = 1  # How many a judge gives for each answer.
     close: Callable[[], None] = lambda: None
 
@@ -50,7 +49,7 @@ class Scorer:
                 raise UsageError(f"{row.where} has the ground truth {shown!r}, but {error}") from None
 
 
-def _truths(row: Row) -> list[str]:
+def truths(row: Row) -> list[str]:
     return row.ground_truth if isinstance(row.ground_truth, list) else [as_text(row.ground_truth)]
 
 
@@ -61,17 +60,25 @@ def _best(name: str, compare: Callable[[str, str], float], instruction: str = ""
         if isinstance(row.ground_truth, dict):
             raise ValueError(f"the {name} scorer needs a text, or a list of texts")
         if compare in (maths.math, maths.number):
-            for truth in _truths(row):
+            for truth in truths(row):
                 maths.check_truth(truth)
 
     def score(answer: str, row: Row) -> float:
-        return max(compare(answer, truth) for truth in _truths(row))
+        with suppress(ValueError):
+            if row.options:  # The model has seen letters, so it may answer with one.
+                meant, texts = row.options.meant(row.ground_truth), row.options.by_letter
+                return max(max(text.exact(answer, letter), compare(answer, texts[letter])) for letter in meant)
+        return max(compare(answer, truth) for truth in truths(row))
 
     return Scorer(name, score, check, lambda row: instruction)
 
 
 def _letters(row: Row) -> set[str]:
-    return choice.read_letters(", ".join(_truths(row)))
+    return row.options.meant(row.ground_truth) if row.options else choice.read_letters(", ".join(truths(row)))
+
+
+def _score_choice(answer: str, row: Row) -> float:
+    return choice.agreement(choice.chosen(answer, row.options), _letters(row))
 
 
 def _check_instructions(row: Row) -> None:
@@ -97,12 +104,7 @@ SCORERS = {
         _best("exact", text.exact, _BRIEF),
         _best("math", maths.math, _BOXED),
         _best("number", maths.number, _BOXED),
-        Scorer(
-            "choice",
-            lambda answer, row: choice.choice(answer, ", ".join(_truths(row))),
-            _letters,
-            lambda row: _LETTER,
-        ),
+        Scorer("choice", _score_choice, _letters, lambda row: _LETTER),
         _best("f1", text.f1, _BRIEF),
         _best("rouge-l", text.rouge_l),
         Scorer("ifbench", lambda answer, row: ifbench(visible(answer), row.ground_truth), _check_instructions),
@@ -116,20 +118,13 @@ def load_scorer(scorer: str | Callable[..., float]) -> Scorer:
     """The scorer for a name, for `FILE.py:FUNCTION`, or for a function of the answer and the ground truth."""
     if callable(scorer):
         name = getattr(scorer, "__name__", type(scorer).__name__)
-        return _own(name, lambda *pair, **named: _guarded(name, scorer, *pair, **named), version=_version(scorer))
+        return _own(name, partial(_guarded, name, scorer), version=code_of(scorer), values=values_of(scorer))
     if found := SCORERS.get(scorer.strip().lower().replace("_", "-")):
         return found
     file, _, function = scorer.rpartition(":")
     if not file.endswith(".py") or not function:
         raise UsageError(f"there is no scorer {scorer!r}; use one of {', '.join(SCORERS)}, or FILE.py:FUNCTION")
     return file_scorer(Path(file).expanduser(), function)
-
-
-def _version(function: Callable[..., Any]) -> str:
-    try:
-        return digest(inspect.getsource(function))
-    except (OSError, TypeError):  # Not every callable has a source.
-        return ""
 
 
 def file_scorer(file: Path, function: str) -> Scorer:
@@ -162,45 +157,3 @@ def _own(name: str, call: Callable[..., Any], **details: Any) -> Scorer:
         return float(value)
 
     return Scorer(name, score, **details)
-
-
-def pick_scorer(rows: Iterable[Row]) -> tuple[Scorer, str]:
-    """The scorer that the ground truths call for, and the reason."""
-    kinds: Counter[str] = Counter()
-    lengths, stray = [], ""
-    for row in rows:
-        shown = _kinds(row)
-        kinds.update(shown)
-        if not stray and "formula" not in shown:
-            stray = f" (though not {_truths(row)[0][:40]!r} in {row.where})"
-        lengths.append(len(_truths(row)[0].split()))
-    # By most rows, not all: a stray one is then named by its line, and does not quietly change the scorer.
-    most = {kind for kind, count in kinds.items() if count >= 0.8 * len(lengths)}
-    choices = [
-        ("paper", "typed" in most, "the rows have a qa_type"),
-        ("ifbench", "rules" in most, "the ground truths are IFBench instructions"),
-        ("choice", "letters" in most, "the ground truths are option letters"),
-        (
-            "number",
-            "formula" in most and kinds["rounded"] >= len(lengths) / 10,
-            f"the ground truths are rounded numbers{stray}",
-        ),
-        ("math", "formula" in most, f"the ground truths are numbers or formulas{stray}"),
-        ("exact", max(lengths, default=0) <= 1, "the ground truths are single words"),
-        ("f1", statistics.median(lengths or [0]) <= 8, "the ground truths are short texts"),
-        ("rouge-l", True, "the ground truths are long texts (--judge MODEL would grade their meaning)"),
-    ]
-    return next((SCORERS[name], reason) for name, fits, reason in choices if fits)
-
-
-def _kinds(row: Row) -> list[str]:
-    whole = ", ".join(_truths(row))
-    truth = final_answer(_truths(row)[0])
-    signs = {
-        "typed": "qa_type" in row.extra,
-        "rules": "instruction_id_list" in whole,
-        "letters": re.fullmatch(r"\(?[A-J]\)?\.?(?: ?, ?\(?[A-J]\)?)*", whole, re.IGNORECASE),
-        "formula": maths.is_formula(truth) and re.search(r"[\d\\+^=]| - ", truth) and not _DATE.match(truth),
-        "rounded": _ROUNDED.search(truth),
-    }
-    return [kind for kind, shown in signs.items() if shown]

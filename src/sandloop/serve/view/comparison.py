@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from sandloop.evals.folder import Line, read_lines
-from sandloop.evals.rows import as_text
+from sandloop.evals.records import as_text
 from sandloop.evals.summary import summarise, tally
 
 

@@ -12,10 +12,10 @@ from sandloop.core.events import Started
 from sandloop.evals import folder as evaluation
 from sandloop.evals.wording import counted, percent
 from sandloop.runs.folder import EVENTS, RESULT
-from sandloop.runs.reading import is_running, read_events
+from sandloop.runs.reading import is_running, read_events, read_marker, read_steps
 
-# The trainer stands beside us and cannot be imported. These two names are part of its stored format.
-TRAINING, METRICS = "training.json", "metrics.jsonl"
+# The trainer stands beside us and cannot be imported. These names are part of its stored format.
+TRAINING, METRICS, CURVE = "training.json", "metrics.jsonl", "reward.png"
 DEPTH = 3
 
 Kind = Literal["run", "evaluation", "training"]
@@ -34,14 +34,18 @@ class Entry:
 
 def kind_of(folder: Path) -> Kind | None:
     with suppress(OSError):
-        if (folder / TRAINING).is_file():
+        if (folder / TRAINING).is_file() or ((folder / METRICS).is_file() and (folder / CURVE).is_file()):
             return "training"
-        marks = (folder / name for name in (evaluation.SETTINGS, evaluation.SUMMARY))
-        if (folder / evaluation.RESULTS).is_file() and any(map(Path.is_file, marks)):  # Others use that name too.
+        if evaluation.is_evaluation(folder):
             return "evaluation"
-        if (folder / EVENTS).is_file():
+        if (folder / EVENTS).is_file() or _holds_a_result(folder):
             return "run"
     return None
+
+
+def _holds_a_result(folder: Path) -> bool:
+    with (folder / RESULT).open("rb") as file:
+        return b'"stop_reason"' in file.read(2**20)
 
 
 def find(root: Path, depth: int = DEPTH) -> Iterator[tuple[float, Path, Kind]]:
@@ -63,17 +67,19 @@ def changed(folder: Path, kind: Kind) -> float:
 def describe(folder: Path, kind: Kind) -> Entry:
     try:
         return {"run": _run, "evaluation": _evaluation, "training": _training}[kind](folder)
-    except (UsageError, OSError, ValueError, LookupError, TypeError):  # One bad folder must not hide the others.
-        return Entry(folder, kind, folder.name, status="unreadable")
+    except UsageError as error:  # One bad folder must not hide the others.
+        return Entry(folder, kind, folder.name, status="unreadable", facts=str(error))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        name = {"run": RESULT, "evaluation": evaluation.SUMMARY, "training": TRAINING}[kind]
+        return Entry(folder, kind, folder.name, status="unreadable", facts=f"{folder / name} is damaged")
 
 
 def read_training(folder: Path) -> tuple[dict[str, object], list[dict[str, float]]]:
     """The settings, and a line for each step so far."""
-    saved = json.loads((folder / TRAINING).read_bytes())
-    if saved["format"] != 1:
-        raise UsageError(f"{folder} was written by a later sandloop; upgrade to open it")
-    lines = (folder / METRICS).read_bytes().split(b"\n")[:-1] if (folder / METRICS).exists() else []
-    return saved["settings"], [json.loads(line) for line in lines]
+    settings = read_marker(folder / TRAINING, 1, ("model", "data"))
+    if (folder / CURVE).exists() and not (folder / METRICS).exists():
+        raise UsageError(f"{folder / METRICS} is missing; restore it from a copy")
+    return settings, read_steps(folder / METRICS)
 
 
 def _run(folder: Path) -> Entry:

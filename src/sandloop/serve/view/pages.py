@@ -12,6 +12,7 @@ from urllib.parse import quote
 import jinja2
 
 from sandloop.core.errors import UsageError
+from sandloop.core.secrets import shareable
 from sandloop.evals import wording
 from sandloop.serve.view import folders
 from sandloop.serve.view.comparison import comparison
@@ -61,6 +62,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(wording=wording, call_text=call_text, describe=folders.describe, offline=OFFLINE)
+    templates.globals.update(shareable=shareable)
     templates.filters["when"] = lambda seconds: time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
     templates.filters["ends"] = _ends
     return templates
@@ -80,7 +82,8 @@ def render(place: Place) -> str:
             content = {"found": sorted(folders.find(folder), reverse=True)}
         return _templates().get_template(f"{kind or 'list'}.html").render(place=place, **content)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, jinja2.UndefinedError) as error:
-        raise UsageError(f"{folder} cannot be read ({error}); restore it from a copy") from error
+        source = folder / folders.GROWING[kind] if kind and not isinstance(error, OSError) else folder
+        raise UsageError(f"{source} cannot be read ({error}); restore it from a copy") from error
 
 
 def render_problem(place: Place, problem: str) -> str:

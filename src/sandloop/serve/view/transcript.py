@@ -13,7 +13,7 @@ from sandloop.core.errors import UsageError
 from sandloop.core.events import Finished, Recorded, Started
 from sandloop.core.messages import Call, Reply, Usage
 from sandloop.core.toolbox import BASH, EDITOR
-from sandloop.runs.folder import PATCH
+from sandloop.runs.folder import EVENTS, PATCH
 from sandloop.runs.reading import is_running, output_files, read_timed_events
 
 MOST_FILES = 200
@@ -40,7 +40,7 @@ def media_type(path: Path) -> str:
 def transcript(folder: Path, *, embed: bool) -> dict[str, Any]:
     timed = list(read_timed_events(folder))
     if not timed or not isinstance(started := timed[0][1], Started):
-        raise UsageError(f"{folder} holds no run yet")
+        raise UsageError(f"{folder / EVENTS} holds no run yet")
     events = [event for _, event in timed[1:]]
     steps, usage = 0, Usage()
     for event in events:  # An ending has the true totals, with the judges' tokens.

@@ -1,0 +1,81 @@
+"""The rows that an evaluation keeps beside its results, so that those can be scored again without the data."""
+
+import base64
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from datetime import date, datetime, time
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from sandloop.core.errors import UsageError
+from sandloop.evals.folder import ROWS
+from sandloop.evals.options import Options
+from sandloop.evals.rows import Row
+from sandloop.runs.writing import replacing
+
+_CURE = "give the `sandloop eval` command again, which writes it anew"
+# What Parquet has and JSON lacks. Each is kept as an object with one key, as in {"$date": "2024-05-01"}.
+_TYPES: dict[str, Callable[[str], Any]] = {
+    "$bytes": base64.b64decode,
+    "$date": date.fromisoformat,
+    "$datetime": datetime.fromisoformat,
+    "$time": time.fromisoformat,
+    "$Decimal": Decimal,
+}
+
+
+def keep_rows(folder: Path, rows: Iterable[Row]) -> None:
+    with replacing(folder / ROWS) as draft, draft.open("w") as file:
+        for row in rows:
+            kept: dict[str, Any] = {"id": row.id, "question": row.problem}
+            kept |= {"options": row.options.texts, "labels": row.options.labels}
+            kept |= {"context": row.context, "input_files": row.files, "columns": row.extra}
+            print(
+                json.dumps({name: value for name, value in kept.items() if value or name == "id"}, default=_tagged),
+                file=file,
+            )
+
+
+class KeptRows:
+    """Reads one at a time, since they may hold long documents."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / ROWS
+        self._starts: dict[str, int] = {}
+        start = 0
+        with self._path.open("rb") as file:
+            for text in file:
+                self._starts[str(self._parse(text).id)] = start
+                start += len(text)
+
+    def restore(self, saved: Row) -> Row:
+        """A line of the results, with all that its row had."""
+        if str(saved.id) not in self._starts:
+            raise UsageError(f"{self._path} lacks the row {saved.id!r} of {saved.where}; {_CURE}")
+        with self._path.open("rb") as file:
+            file.seek(self._starts[str(saved.id)])
+            row = self._parse(file.readline())
+        return replace(row, ground_truth=saved.ground_truth, extra={**saved.extra, **row.extra}, where=saved.where)
+
+    def _parse(self, text: bytes) -> Row:
+        try:
+            kept = json.loads(text, object_hook=_untagged)
+            options = Options(tuple(kept.get("options", ())), tuple(kept.get("labels", ())))
+            parts = kept.get("input_files", {}), tuple(kept.get("context", ())), kept.get("columns", {})
+            return Row(kept["id"], kept["question"], None, *parts, options=options)
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError):
+            raise UsageError(f"{self._path} is damaged; {_CURE}") from None
+
+
+def _tagged(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return {"$bytes": base64.b64encode(value).decode()}
+    tag = next((f"${kind.__name__}" for kind in type(value).__mro__ if f"${kind.__name__}" in _TYPES), None)
+    return {tag: str(value)} if tag else str(value)
+
+
+def _untagged(fields: dict[str, Any]) -> Any:
+    tag = next(iter(fields), "")
+    return _TYPES[tag](fields[tag]) if len(fields) == 1 and tag in _TYPES else fields

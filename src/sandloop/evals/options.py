@@ -1,0 +1,155 @@
+"""The options of a multiple-choice row: reading them, showing them, and finding those that a ground truth means."""
+
+import ast
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from string import ascii_uppercase
+from typing import Any
+
+from sandloop.evals.records import as_text, column_name, is_blank
+
+COLUMNS = ("choices", "options")
+
+_LABELLED = re.compile(r"(?:^|(?<=[\s,;|]))\(?([A-Za-z]) ?(?:\)|[.:](?=\s))\s*")
+_OWN_COLUMN = re.compile(r"(?:(?:option|choice|answer)_?)?([a-z])")
+_JOINED_TEXTS = re.compile(r"""(?<!\\)['"]\s+['"]""")  # NumPy prints no commas, and Python would join the texts.
+_LETTER = re.compile(r"\(?([A-Za-z])(?:\)?\.?|[).:]\s*(.+))", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """They are shown under the letters from A."""
+
+    texts: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()  # The data's own, where those are not these letters.
+
+    def __bool__(self) -> bool:
+        return bool(self.texts)
+
+    @property
+    def by_letter(self) -> dict[str, str]:
+        return dict(zip(ascii_uppercase, self.texts, strict=False))
+
+    def after(self, question: str) -> str:
+        """A question with the options under it, unless it lists them already."""
+        listed = (rf"\b(?i:{letter})\W{{1,5}}{re.escape(text)}" for letter, text in self.by_letter.items())
+        if all(re.search(pattern, question) for pattern in listed):
+            return question
+        return "\n".join([question, "", *(f"{letter}. {text}" for letter, text in self.by_letter.items())])
+
+    def named(self, text: str) -> set[str]:
+        """The letters of the options that have this text."""
+        for form in (str.strip, lambda each: each.strip().rstrip(".").casefold()):
+            if found := {letter for letter, option in self.by_letter.items() if form(option) == form(text)}:
+                return found
+        return set()
+
+    def meant(self, truth: Any) -> set[str]:
+        """The letters that a ground truth stands for. Raises `ValueError` if there is no one way to read it."""
+        truths = truth if isinstance(truth, list) else [as_text(truth)]
+        if len(truths) == 1 and not self._readings(truths[0]):
+            truths = truths[0].split(",")
+        return {self._letter(each.strip()) for each in truths}
+
+    def _letter(self, truth: str) -> str:
+        readings = self._readings(truth)
+        if not readings:
+            last = len(self.texts) - 1
+            raise ValueError(
+                f"that is none of its options; give a letter from A to {ascii_uppercase[last]}, an option's text, "
+                f"or an index from 0 to {last}"
+            )
+        if not (agreed := set.intersection(*readings.values())):
+            both = " and ".join(f"{min(letters)} as {way}" for way, letters in readings.items())
+            raise ValueError(f"that is {both}; write the letter with its text, as in {self._example(readings)!r}")
+        return min(agreed)
+
+    def _example(self, readings: Mapping[str, set[str]]) -> str:
+        letter = min(next(iter(readings.values())))
+        return f"{letter}. {self.by_letter[letter][:40]}"
+
+    def _readings(self, truth: str) -> dict[str, set[str]]:
+        readings = {"a text": self.named(truth)}
+        if self.labels:
+            pairs = zip(self.labels, ascii_uppercase, strict=False)
+            readings["a label"] = {letter for label, letter in pairs if label == truth.upper()}
+        elif truth.isascii() and truth.isdigit() and len(truth) < 3:
+            readings["an index from 0"] = set(ascii_uppercase[: len(self.texts)][int(truth) : int(truth) + 1])
+        elif found := _LETTER.fullmatch(truth):
+            readings["a letter"] = {found[1].upper()} & (self.named(found[2]) if found[2] else set(self.by_letter))
+        return {way: letters for way, letters in readings.items() if letters}
+
+
+def read_options(columns: Mapping[str, Any], truth: Any) -> tuple[Options, list[str]]:
+    """A row's options, and the columns that hold them. A column of that name may hold anything else, too."""
+    names = {column_name(key): key for key in columns}
+    for key in (names[name] for name in COLUMNS if name in names):
+        if options := _from_pairs(_pairs(columns[key])):
+            return options, [key]
+    own = {found[1].upper(): key for name, key in names.items() if (found := _OWN_COLUMN.fullmatch(name))}
+    if "A" in own and isinstance(truth, str) and truth.upper() in own:
+        options = _from_pairs([(letter, columns[key]) for letter, key in sorted(own.items())])
+        if options and not options.labels:
+            return options, list(own.values())
+    return Options(), []
+
+
+def _pairs(value: Any) -> Sequence[tuple[Any, Any]]:
+    """Labels with their texts."""
+    if isinstance(value, str):
+        value = _parsed(value.strip())
+    if isinstance(value, str):
+        return _split(value)
+    if isinstance(value, dict):
+        labels, texts = value.get("label", value.get("labels")), value.get("text", value.get("texts"))
+        if isinstance(labels, list) and isinstance(texts, list) and len(labels) == len(texts):
+            return list(zip(labels, texts, strict=True))
+        return sorted(value.items(), key=lambda pair: (len(str(pair[0])), str(pair[0])))
+    if not isinstance(value, list | tuple) or len(value) > len(ascii_uppercase):
+        return []
+    if all(isinstance(item, dict) for item in value):
+        return [(_first(item, "label", "key", "letter"), _first(item, "text", "value", "content")) for item in value]
+    lettered = list(zip(ascii_uppercase, value, strict=False))
+    found = [(letter, _LETTER.fullmatch(as_text(item).strip())) for letter, item in lettered]
+    bare = [(letter, each[2]) for letter, each in found if each and each[2] and each[1].upper() == letter]
+    return bare if len(bare) == len(value) else lettered
+
+
+def _first(item: Mapping[str, Any], *names: str) -> Any:
+    return next((item[name] for name in names if name in item), None)
+
+
+def _parsed(text: str) -> Any:
+    """The list or object that a table's cell holds as text."""
+    if text.startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return None if _JOINED_TEXTS.search(text) else ast.literal_eval(text)
+    return text
+
+
+def _split(text: str) -> list[tuple[str, str]]:
+    marks: list[re.Match[str]] = []
+    for mark in _LABELLED.finditer(text):
+        if mark[1].upper() == ascii_uppercase[len(marks) : len(marks) + 1]:
+            marks.append(mark)
+    if not marks or marks[0].start():
+        return []
+    ends = [*(mark.start() for mark in marks[1:]), len(text)]
+    return [(mark[1], text[mark.end() : end].rstrip(" \n,;|")) for mark, end in zip(marks, ends, strict=True)]
+
+
+def _from_pairs(pairs: Sequence[tuple[Any, Any]]) -> Options:
+    pairs = list(pairs)
+    while pairs and is_blank(pairs[-1][1]):  # A table has as many places as its longest row needs.
+        pairs.pop()
+    labels = tuple(str(label).strip("(). ").upper() for label, _ in pairs)
+    fit = all(re.fullmatch(r"[A-Z]|\d\d?", label) for label in labels) and 2 <= len(pairs) <= len(ascii_uppercase)
+    if not fit or any(text is None or isinstance(text, list | dict) for _, text in pairs):
+        return Options()
+    texts = tuple(as_text(text).strip() for _, text in pairs)
+    return Options(texts, () if ascii_uppercase.startswith("".join(labels)) else labels)
