@@ -1,17 +1,20 @@
 import asyncio
 import json
+import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from sandloop.core.errors import UsageError
+from sandloop.core.errors import SandloopError, UsageError
 from sandloop.evals import runner
 from sandloop.evals.compare import compare
 from sandloop.evals.folder import read_settings
 from sandloop.evals.journal import open_journal
 from sandloop.evals.plan import plan_from
 from sandloop.evals.summary import summarise
+from sandloop.serve.view.pages import standalone_page
 from tests.evals.helpers import doubler, doubling, number_in, results_in, scores_in
 from tests.scripted import failure
 
@@ -130,3 +133,63 @@ def test_a_later_format_is_refused(tmp_path):
     (tmp_path / "later/settings.json").write_text('{"format": 2, "settings": {}}')
     with pytest.raises(UsageError, match="upgrade"):
         read_settings(tmp_path / "later")
+
+
+def test_a_scorer_with_other_values_scores_the_saved_runs_anew(scripted, run):
+    def near(answer, truth, tolerance):
+        return abs(int(re.search(r"\d+", answer)[0]) - int(truth)) <= tolerance
+
+    server = scripted(doubler)
+    scores = [run(server, modes="plain", scorer=partial(near, tolerance=n)).modes["plain"].score for n in (0, 1, 0)]
+    assert (scores, len(server.requests)) == ([0.5, 1, 0.5], 4)
+
+
+def test_an_unfinished_evaluation_of_format_1_goes_on_with_its_own_prompts(scripted, run, out):
+    sample, server = SAMPLE.with_name("unfinished-v1"), scripted(lambda request: "\\boxed{0}")
+    shutil.copytree(sample / "out", out)
+    for _ in range(2):
+        summary = run(server, sample / "data.jsonl", jobs=1, extra_body={"api_key": "kept-in-the-clear"})
+    sent = [{part: request.get(part) for part in ("messages", "tools")} for request in server.requests]
+    assert sent == json.loads((sample / "requests.json").read_text())
+    assert [(mode.score, mode.n) for mode in summary.modes.values()] == [(1, 2), (1, 2)]
+    assert not any(b"kept-in-the-clear" in path.read_bytes() for path in out.rglob("*") if path.is_file())
+
+
+DAMAGE = {
+    "missing": lambda path: path.unlink(),
+    "cut": lambda path: path.write_bytes(path.read_bytes()[:-30]),
+    "emptied": lambda path: path.write_bytes(b""),
+    "garbled": lambda path: path.write_bytes(b"\xff" + path.read_bytes()),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_results_are_named_and_resuming_rebuilds_them(scripted, run, out, damage):
+    server, events = scripted(doubler), []
+    whole = run(server, modes="plain").modes
+    DAMAGE[damage](out / "results.jsonl")
+    for reader in (lambda: compare(out, out), lambda: standalone_page(out)):
+        with pytest.raises(UsageError, match=r"out/results\.jsonl"):
+            reader()
+    assert run(server, modes="plain", on_event=events.append).modes["plain"].score == whole["plain"].score
+    assert (len(server.requests), any("results.jsonl" in event.text for event in events)) == (4, True)
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_settings_are_named(scripted, run, out, damage):
+    run(scripted(doubler), modes="plain", limit=1)
+    (out / "summary.json").unlink()
+    DAMAGE[damage](out / "settings.json")
+    for reader in (lambda: compare(out, out), lambda: standalone_page(out), lambda: run(scripted(), modes="plain")):
+        with pytest.raises(UsageError, match=r"out/settings\.json"):
+            reader()
+
+
+def test_a_folder_that_is_removed_midway_is_an_error_of_ours(scripted, run, out):
+    def removes_it(request):
+        shutil.rmtree(out, ignore_errors=True)
+        out.touch()
+        return "0"
+
+    with pytest.raises(SandloopError, match=f"cannot write {out}"):
+        run(scripted(removes_it), modes="plain", jobs=1)

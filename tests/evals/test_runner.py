@@ -5,7 +5,7 @@ import time
 import pytest
 
 from sandloop.core.errors import SandboxError, UsageError
-from sandloop.evals import runner
+from sandloop.evals import runner, wording
 from tests.evals.helpers import doubler, doubling, number_in, results_in, scores_in, write_rows
 from tests.scripted import Say, bash, failure
 
@@ -43,7 +43,7 @@ def test_a_failed_row_leaves_the_score_and_the_pairing_alone(scripted, run):
 
 def test_an_outage_stops_the_evaluation_early(scripted, run, monkeypatch):
     monkeypatch.setattr(runner, "MOST_FAILURES_IN_A_ROW", 3)
-    summary = run(scripted(lambda request: failure(401, "bad key")), modes="plain", repeats=5, jobs=1)
+    summary = run(scripted(lambda request: failure(400, "no")), modes="plain", repeats=5, jobs=1)
     assert (summary.modes["plain"].errors, summary.unfinished) == (3, 17)
 
 
@@ -165,3 +165,50 @@ def test_a_sandbox_that_cannot_be_set_up_costs_nothing(scripted, run):
     with pytest.raises((SandboxError, UsageError), match="setup"):
         run(server, setup="exit 9")
     assert server.requests == []
+
+
+@pytest.mark.parametrize("refusal", [failure(401, "bad key"), failure(404, "no such model")])
+def test_a_refusal_that_holds_for_every_run_stops_the_evaluation_at_once(scripted, run, refusal):
+    for _ in range(2):  # On resuming too.
+        server, events = scripted(lambda request: refusal), []
+        summary = run(server, modes="plain", repeats=5, jobs=1, on_event=events.append)
+        assert (len(server.requests), summary.unfinished) == (1, 19)
+        assert "Stopped early" in events[-1].text and refusal.body["error"]["message"] in events[-1].text
+    assert run(scripted(doubler), modes="plain").modes["plain"].n == 4
+
+
+def test_a_judges_wrong_key_stops_it_too(scripted, run):
+    model, judge = scripted(doubler), scripted(lambda request: failure(401, "bad key"))
+    run(model, modes="plain", jobs=1, judge="openai:judge", judge_base_url=judge.url)
+    assert (len(model.requests), len(judge.requests)) == (1, 1)
+
+
+def test_one_row_that_is_always_forbidden_does_not_hold_up_the_rest(scripted, run):
+    server = scripted(lambda request: failure(403, "forbidden") if number_in(request) == 1 else doubler(request))
+    assert [run(server, modes="plain", jobs=1).modes["plain"].n for _ in range(2)] == [1, 3]
+
+
+def test_a_prompt_that_overflows_is_left_out_of_the_mean_of_tokens(scripted, run):
+    def overflows_on_one(request):
+        too_long = failure(400, "maximum context length is 10 tokens", "context_length_exceeded")
+        return too_long if number_in(request) == 1 else Say("0", prompt_tokens=98)
+
+    summary = run(scripted(overflows_on_one), modes="plain")
+    assert (summary.modes["plain"].tokens, summary.modes["plain"].n) == (100, 4)
+    assert "1 plain run with no count" in wording.caveats(summary)[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "warned"),
+    [
+        ({"temperature": 0, "repeats": 2}, True),
+        ({"extra_body": {"top_k": 1}, "repeats": 2}, True),
+        ({"extra_body": {"seed": 0}, "repeats": 2}, True),
+        ({"temperature": 0}, False),
+        ({"temperature": 0.7, "seed": 1, "repeats": 2}, False),
+    ],
+)
+def test_repeats_that_will_be_alike_bring_a_warning(scripted, run, options, warned):
+    events = []
+    run(scripted(doubler), modes="plain", limit=1, on_event=events.append, **options)
+    assert any(event.type == "notice" and "alike" in event.text for event in events) == warned

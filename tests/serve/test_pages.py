@@ -29,3 +29,15 @@ def test_a_damaged_folder_gets_a_message(tmp_path, sample, name, text):
     (folder / name).write_text(text)
     with pytest.raises(UsageError, match=f"{name} is damaged"):
         render(Place(folder, tmp_path))
+
+
+def test_a_key_that_an_earlier_release_stored_is_on_no_page():
+    page = render(Place(TESTS / "evals/unfinished-v1/out"))
+    assert ("api_key" in page, "kept-in-the-clear" in page) == (True, False)
+
+
+def test_a_run_without_its_events_is_named(tmp_path):
+    folder = shutil.copytree(TESTS / "runs/format-1", tmp_path / "run")
+    (folder / "events.jsonl").unlink()
+    with pytest.raises(UsageError, match=r"events\.jsonl"):
+        render(Place(folder, tmp_path))

@@ -63,6 +63,25 @@ def test_a_resumed_training_ends_as_an_unbroken_one_does(planned, tmp_path):
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
 
 
+def test_a_training_goes_on_with_the_wording_that_it_began_with_and_damage_is_named(planned):
+    folder = run_training(planned()).parent
+    saved = json.loads((folder / "training.json").read_text())
+    assert planned().run.edition == saved["settings"].pop("edition") == 2
+    (folder / "training.json").write_text(json.dumps(saved))
+    plan, checkpoint = planned(steps=2), last_checkpoint(folder)[1]
+    assert plan.run.edition == 1
+    weights = next(checkpoint.glob("*.safetensors"))
+    for path in (folder / "training.json", folder / "metrics.jsonl", checkpoint / "optimizer.pt", weights):
+        whole = path.read_bytes()
+        for damage in (lambda path: path.write_bytes(b"{\n"), Path.unlink):
+            damage(path)
+            with pytest.raises(UsageError, match=rf"{path.name.removeprefix('adapter_')} is (damaged|missing)"):
+                run_training(plan)
+        path.write_bytes(whole)
+    run_training(plan)
+    assert [line["step"] for line in read_metrics(folder)] == [1, 2]
+
+
 def test_a_folder_that_holds_something_else_is_left_alone(planned, tmp_path):
     run_training(planned(steps=2))
     with pytest.raises(UsageError, match=r"changed: learning_rate \(was 1e-06, is 0.5\)"):

@@ -104,7 +104,7 @@ def test_a_step_makes_a_rewarded_episode_more_likely(trainer_for, pupil, lora):
 def test_packing_and_skipping_episodes_without_an_advantage_keep_the_gradient(trainer_for):
     trainer = trainer_for()
     trainer.train()
-    batch = {**trainer.batches[0], "advantages": torch.tensor([0, 0, 0.5, 0, -0.25, 0, -0.25, 0])}
+    batch = {**trainer.batches[0], "advantages": torch.tensor([0, 0, 0.5, 0, -0.125, 0, -0.25, 0])}
 
     def gradient(packs):
         trainer._packs = packs

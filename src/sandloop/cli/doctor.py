@@ -1,8 +1,9 @@
 """`sandloop doctor`."""
 
 import json
+import sys
 from dataclasses import asdict
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -12,14 +13,21 @@ from sandloop.cli.text import printable
 
 
 @with_options({name: MODEL[name] for name in ("model", "base_url")})
-def doctor(as_json: AsJson = False, **options: Any) -> None:
+def doctor(
+    fix: Annotated[bool, typer.Option("--fix", help="First get a sandbox, if there is none. It may use sudo.")] = False,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
     """Say what works on this machine, and how to mend what does not."""
     from rich.console import Console
     from rich.text import Text
 
     from sandloop.cli.signals import run_until_signalled
     from sandloop.runs.doctor import examine
+    from sandloop.sandbox.doctor import mend
 
+    if fix:
+        mend(lambda text: print(printable(text), file=sys.stderr))
     findings, ready = run_until_signalled(examine(options))
     if as_json:
         print(json.dumps({"ready": ready, "findings": [asdict(finding) for finding in findings]}))
@@ -31,7 +39,6 @@ def doctor(as_json: AsJson = False, **options: Any) -> None:
             console.print(Text.assemble(mark, (f"{finding.subject:{width}}  ", "bold"), printable(finding.detail)))
             if finding.cure:
                 console.print(Text(f"{'':{width + 6}}{printable(finding.cure)}", "cyan"))
-        console.print(
-            "\nsandloop can run tasks here." if ready else "\nsandloop needs a sandbox and a model: see above."
-        )
-    raise typer.Exit(DONE if ready else FAILED)
+        lack = "The sandbox works. Name a model with -m." if findings[0].ok else "sandloop needs a sandbox: see above."
+        console.print("\nsandloop can run tasks here." if ready else f"\n{lack}")
+    raise typer.Exit(DONE if ready or (fix and findings[0].ok) else FAILED)

@@ -124,6 +124,7 @@ class _Sitting:
         watch: Watcher | None,
     ) -> None:
         self._plan, self._journal, self._executor, self._grade = plan, journal, executor, grader
+        self._settings = settings
         self._watch = watch or (lambda progress, line: None)
         self._failures_in_a_row = 0
         self._refusal: str | None = None
@@ -153,6 +154,7 @@ class _Sitting:
             for worker in workers:
                 worker.cancel()
             await asyncio.wait(workers)
+            self._journal.record(self._settings)  # In case it has been removed meanwhile.
             summary = summarise(progress.folder, progress.tallies, progress.planned - progress.done)
             summary.save()
             write_report(summary, progress.tallies, self._plan.suite.rows)

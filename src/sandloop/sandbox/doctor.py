@@ -2,10 +2,13 @@
 
 import asyncio
 import shutil
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sandloop.core.errors import SandboxError
 from sandloop.sandbox import cache
+from sandloop.sandbox.bwrap.installing import install
 from sandloop.sandbox.containers.engine import KINDS
 from sandloop.sandbox.limits import size_text
 from sandloop.sandbox.machine import UnavailableError
@@ -48,6 +51,12 @@ async def diagnose() -> list[Finding]:
             "git", bool(git), git or "missing, so changes to inputs cannot be saved", None if git else "install git"
         ),
     ]
+
+
+def mend(say: Callable[[str], None]) -> None:
+    """Install bubblewrap if there is none, and have AppArmor allow it. Elsewhere than on Linux it cannot help."""
+    if sys.platform == "linux":
+        install(say)
 
 
 async def _kind(kind: str) -> Finding:

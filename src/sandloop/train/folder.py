@@ -129,7 +129,7 @@ def _check_whole(folder: Path, checkpoint: Path) -> None:
 
 
 def _check_same(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    old, new = _lasting(before), _lasting(now)
+    old, new = _lasting({"scorer_values_digest": now.get("scorer_values_digest"), **before}), _lasting(now)
     changes = [
         name if name.startswith("the ") else f"{name} (was {old.get(name)}, is {new.get(name)})"
         for name in {**old, **new}

@@ -159,3 +159,30 @@ def test_an_own_function_that_cannot_load_is_refused_at_once(own, source, messag
 def test_an_unknown_scorer_is_refused(name, message):
     with pytest.raises(UsageError, match=message):
         load_scorer(name)
+
+
+@pytest.mark.parametrize(
+    "truths",
+    [
+        ["(6 - 2) * 3 + 12", "8/(3-8/3)", "4 × 6 = 24"],
+        ["def add(a, b):\n    return a + b", "    return sorted(items)"],
+        ["SELECT name FROM users", "select count(*) from pets where age > 2"],
+        ['{"name": "Ada"}', {"name": "Bo"}],
+        ["3 1 2\n2 3 1", "[1, 2, 3]"],
+    ],
+)
+def test_ground_truths_that_fit_no_scorer_are_not_guessed_at(truths):
+    with pytest.raises(UsageError, match="--scorer"):
+        pick_scorer(map(row, truths))
+
+
+def test_a_target_that_the_question_gives_is_no_ground_truth_to_compare_with():
+    puzzle = Row(1, "Use 3, 4 and 12 once each in an expression that equals 24.", "24")
+    with pytest.raises(UsageError, match="puzzles"):
+        pick_scorer([puzzle])
+    assert pick_scorer([puzzle], guess=True)[0].name == "math"
+
+
+@pytest.mark.parametrize("truth", ["3/4", "2024-05-01", "1939-1945", "555-123-4567", "1,250,000", "1920x1080", "x + 1"])
+def test_fractions_dates_and_formulas_are_no_puzzles(truth):
+    assert pick_scorer([row(truth)])[0].name in ("math", "exact")

@@ -4,25 +4,21 @@ import asyncio
 import os
 import platform
 import re
-import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from sandloop.core.errors import SandboxError
 from sandloop.core.waiting import finish
 from sandloop.sandbox import cache
-from sandloop.sandbox.bwrap import launcher
+from sandloop.sandbox.bwrap import installing, launcher
+from sandloop.sandbox.bwrap.installing import APPARMOR, installed
 from sandloop.sandbox.machine import UnavailableError
 from sandloop.sandbox.pipes import Tap, Transcript
 from sandloop.sandbox.seccomp import ARCHITECTURES
 
 SYSTEM_TREES = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")
 FIX = "run `sandloop doctor --fix`"
-KERNEL_SETTINGS = Path("/proc/sys")
-APPARMOR = "kernel/apparmor_restrict_unprivileged_userns"
 _SWITCHES = {
     APPARMOR: ("1", f"{FIX}, which asks for root once to give it the AppArmor profile that it needs"),
     "kernel/unprivileged_userns_clone": ("0", "run `sudo sysctl kernel.unprivileged_userns_clone=1`"),
@@ -42,20 +38,9 @@ class Bubblewrap:
 _working: dict[tuple[str, Path], Bubblewrap] = {}
 
 
-def own_folder() -> Path:
-    """Where `doctor --fix` puts a bubblewrap for a user who cannot install one."""
-    return platformdirs.user_data_path("sandloop") / "bin"
-
-
-def installed() -> list[str]:
-    places = [*os.environ.get("PATH", os.defpath).split(":"), str(own_folder())]
-    found = filter(None, (shutil.which("bwrap", path=place) for place in places))
-    return list(dict.fromkeys(map(os.path.realpath, found)))
-
-
 def switch_is_on(name: str) -> bool:
     """Whether one of the kernel's settings forbids user namespaces."""
-    switch = KERNEL_SETTINGS / name
+    switch = installing.KERNEL_SETTINGS / name
     return switch.exists() and switch.read_text().strip() == _SWITCHES[name][0]
 
 

@@ -33,6 +33,11 @@ class Engine:
         """Describe the engine, or raise `UnavailableError`."""
         if not (path := shutil.which(self.kind)):
             raise UnavailableError(f"{self.kind} is not installed", f"install {self.kind.title()}")
+        if "snap" in (*Path(path).parts[1:2], Path(path).resolve().name):
+            raise UnavailableError(
+                f"{self.kind} is a snap, whose confinement forbids no-new-privileges and the hidden folder of the cache",
+                "run `sandloop doctor --fix` to use bubblewrap, or install Docker or Podman from apt",
+            )
         key = (path, os.environ.get("DOCKER_HOST"))
         if key not in _versions:
             field = "{{.Server.Version}}" if self.kind == "docker" else "{{.Version}}"

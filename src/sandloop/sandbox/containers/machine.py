@@ -35,6 +35,7 @@ from sandloop.sandbox.supervisor import KIT, PATIENCE, encode, quote
 from sandloop.sandbox.survey import Survey
 
 DEFAULT_IMAGE = "python:3.12-slim"
+SELINUX = Path("/sys/fs/selinux/enforce")
 _CONFINED = ("--rm", "--interactive", "--user=0", "--cap-drop=ALL", "--security-opt=no-new-privileges")
 # An image's files have several owners, and apt has to work among them.
 _FILE_RIGHTS = ("--cap-add=CHOWN", "--cap-add=DAC_OVERRIDE", "--cap-add=FOWNER")
@@ -319,6 +320,8 @@ class Container(Machine):
 
 def _mount(target: str, source: Path | None = None) -> str:
     """The option for a host path that is read-only inside, or without one for a fresh volume."""
+    if source and SELINUX.exists() and ":" not in f"{source}{target}":
+        return f"--volume={source}:{target}:ro,z"  # Only this form can label it for containers. It is our own copy.
     fields = ["type=bind", f"source={source}", "readonly"] if source else ["type=volume"]
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow([*fields, f"target={target}"])
