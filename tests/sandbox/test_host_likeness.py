@@ -62,6 +62,16 @@ async def test_node_knows_the_memory_limit_and_is_told_to_use_the_proxy():
     assert int(heap) < 512 and told == "1"
 
 
+@needs("node")
+async def test_a_node_that_can_use_a_proxy_gets_an_allowed_page(serve, monkeypatch):
+    if "--use-env-proxy" not in await output_of("node --help"):
+        pytest.skip("this Node cannot use a proxy")
+    port = serve().port
+    monkeypatch.setattr("sandloop.sandbox.network.gate.resolve", loopback)
+    script = f'fetch("http://service.test:{port}/").then(r => r.text()).then(console.log)'
+    assert "from the host" in await output_of(f"node -e '{script}'", allow=(f"service.test:{port}",))
+
+
 async def test_letters_that_came_out_as_boxes_get_the_name_of_a_font():
     output = await output_of("""python -c "import matplotlib.pyplot as p; p.title('销量'); p.savefig('a.png')" """)
     assert re.search(r"\[sandbox: .*apt-get install fonts-noto-cjk", output)

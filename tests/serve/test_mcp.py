@@ -56,3 +56,10 @@ async def test_a_client_can_start_the_server_again_with_the_same_out(tmp_path):
     async with connect(tmp_path, "-o", "out", "--network", "off") as client:
         await client.call_tool("execute_bash", {"command": "echo b > output/b.txt"})
     assert [(tmp_path / name).read_text() for name in ("out/events.jsonl", "out-2/files/b.txt")] == ["earlier", "b\n"]
+
+
+async def test_it_works_in_a_folder_that_cannot_be_written(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    async with connect("/proc", "--network", "off") as client:
+        await client.call_tool("execute_bash", {"command": "echo 1 >output/a"})
+    assert [path.read_text() for path in tmp_path.glob("sandloop/runs/*/files/a")] == ["1\n"]

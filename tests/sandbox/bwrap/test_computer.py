@@ -214,3 +214,32 @@ asyncio.run(main())
     processes = [subprocess.Popen([sys.executable, "-c", code], env=environment, stdout=-1) for _ in range(4)]
     assert b"".join(process.communicate()[0] for process in processes) == b"built\n"
     assert [process.returncode for process in processes] == [0] * 4
+
+
+@pytest.mark.parametrize("planted", ["/testbed", "/testbed/input", "/testbed/input/app", "/testbed/output"])
+async def test_no_link_in_a_layer_leads_the_start_out_to_the_host(planted, lay, public_folder, forget_setups):
+    """Before 0.12, bubblewrap makes its mount points through such links (GHSA-pxhw-h44j-8pfx)."""
+    public_folder.chmod(0o777)
+    app = lay("app", {"big": bytes(9 * 2**20)})
+    for target in (public_folder, f"/oldroot{public_folder}"):
+        setup = f"cd /; rm -rf {planted}; mkdir -p {os.path.dirname(planted)}; ln -s {target}/made {planted}"
+        async with start(setup=setup, network="off") as box:
+            await box.run(f"cd /; rm -rf {planted}; ln -s {target} {planted}")
+            async with box.fork() as twin:
+                assert (await twin.run("echo alive")).output.endswith("alive\n")
+        async with start(setup=setup, network="off", inputs=(app,)) as box:
+            await box.run("true")
+    assert list(public_folder.iterdir()) == []
+
+
+async def test_no_link_in_an_image_does_either(public_folder, tmp_path):
+    public_folder.chmod(0o777)
+    for name in ("proc", "dev", "tmp", "run", "testbed", "etc", "opt"):
+        (tmp_path / name).symlink_to(f"/oldroot{public_folder}/{name}")
+    (tmp_path / "usr/bin").mkdir(parents=True)
+    (tmp_path / "usr/bin/bash").touch(0o755)
+    (tmp_path / "bin").symlink_to("usr/bin")
+    with pytest.raises(SandboxError):  # Its bash is empty, and the mounts come before that.
+        async with start(image=str(tmp_path), network="off") as box:
+            await box.run("true")
+    assert list(public_folder.iterdir()) == []

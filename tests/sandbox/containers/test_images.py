@@ -61,3 +61,10 @@ async def test_without_an_image_the_same_tools_are_added(kind, start):
     async with start(image=None) as box:
         done = await box.run("pip install -q iniconfig && python -c 'import iniconfig, pandas, scipy' && type curl git")
         assert done.exit_code == 0, done.output
+
+
+async def test_under_selinux_our_folders_are_labelled_and_stay_read_only(kind, start, lay, tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "SELINUX", tmp_path)
+    assert machine._mount("/a", tmp_path).endswith(":ro,z")
+    async with start(inputs=(lay("app", {"test": "kept"}),), protect=("input/app/test",)) as box:
+        assert (await box.run("(echo >input/app/test) 2>/dev/null; cat input/app/test")).output.startswith("kept")

@@ -23,7 +23,8 @@ _ASKS_TO_REACH = re.compile(
 _SEQUENCE = re.compile(r"\[*-?\d+(?:\.\d+)?(?:(?:[\s\][]++|,(?!\d{3}\b)|[;|])++-?\d+(?:\.\d+)?){2,}\]*")
 _CODE = re.compile(
     r"^ *(?:def \w+\(|class \w+[:(]|function \w*\(|#include|import \w+$|```\w)|^ +return\b|\)(?: ?\{|;)$"
-    r"|\A(?:SELECT\s(?s:.{1,2000}?)\sFROM|(?i:select\s.{1,2000}?\sfrom\s\w+(?:;|\s(?:where|join|(?:group|order) by)\s)))",
+    r"|\A(?:SELECT\s(?s:.{1,2000}?)\sFROM"
+    r"|(?i:select\s.{1,2000}?\sfrom\s\w+(?:;|\s(?:where|join|(?:group|order) by)\s)))",
     re.MULTILINE,
 )
 _OWN = "name a function that checks an answer with --scorer FILE.py:FUNCTION"

@@ -35,7 +35,7 @@ class Engine:
             raise UnavailableError(f"{self.kind} is not installed", f"install {self.kind.title()}")
         if "snap" in (*Path(path).parts[1:2], Path(path).resolve().name):
             raise UnavailableError(
-                f"{self.kind} is a snap, whose confinement forbids no-new-privileges and the hidden folder of the cache",
+                f"{self.kind} is a snap, whose confinement forbids no-new-privileges and hides the cache folder",
                 "run `sandloop doctor --fix` to use bubblewrap, or install Docker or Podman from apt",
             )
         key = (path, os.environ.get("DOCKER_HOST"))
