@@ -58,7 +58,7 @@ def test_commands(block, model, scripted):
         sandloop.run("Go.", out="runs/FOLDER", max_steps=1, **scripted("").options)
     for line in re.findall(r"^(?:accelerate .*-m )?(sandloop .*)", block, re.MULTILINE):
         name, *arguments = shlex.split(line, comments=True)[1:]
-        arguments = [re.sub(r"^(openai|anthropic|local):.*", "openai:scripted", word) for word in arguments]
+        arguments = [re.sub(r"^(openai|anthropic|ollama|local):.*", "openai:scripted", word) for word in arguments]
         arguments += ["--base-url", model.url] * ("--continue" in arguments)
         arguments += ["--judge-base-url", model.url] * ("--judge" in arguments)
         if NEEDS_MORE.match(line):
