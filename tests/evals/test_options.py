@@ -38,7 +38,7 @@ def test_options_are_read_in_any_form(columns):
     assert row("B", **columns).question == "A rose?\n\nA. Deep blue\nB. Red\nC. Green"
 
 
-@pytest.mark.parametrize("truth", [1, "1", 1.0, "B", "(b)", "Red", "red.", "B. Red", ["B"]])
+@pytest.mark.parametrize("truth", [1, "1", 1.0, "1.0", "1E+00", "B", "(b)", "Red", "red.", "B. Red", ["B"]])
 def test_the_truth_is_a_letter_a_text_or_an_index(truth):
     asked = row(truth, choices=COLOURS)
     scorer, _ = pick_scorer([asked])
@@ -55,6 +55,7 @@ def test_the_datas_own_labels_and_several_truths_are_understood():
     ("truth", "choices", "message"),
     [
         ("1", ["1", "2", "3"], "A as a text and B as an index"),
+        ("1.0", ["1", "2", "3"], "A as a text and B as an index"),
         ("A", ["B", "A"], "B as a text and A as a letter"),
         ("3", COLOURS, "none of its options"),
         ("Pink", COLOURS, "none of its options"),

@@ -3,7 +3,7 @@
 import re
 
 _LONGEST_LINE = 2**16  # Held back, in case it is drawn over. No progress bar is longer.
-_CODES = re.compile(r"\x1b\[[0-9;?]{0,40}[@-~]|\x1b\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)")
+CODES = re.compile(r"\x1b\[[0-9;?]{0,40}[@-~]|\x1b\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)")
 _TO_THE_START = re.compile(r"\x1b\[[01]?G")
 _JAVA_ECHO = re.compile(r"(?m)^Picked up JAVA_TOOL_OPTIONS: -XX:MaxRAM=.*\n")  # Of what the sandbox itself has set.
 _RUBBED_OUT = re.compile(r"(\x08+)")
@@ -36,7 +36,7 @@ def shown(text: str) -> str:
     if "Picked up" in text:
         text = _JAVA_ECHO.sub("", text)
     if "\x1b" in text:
-        text = _CODES.sub("", _TO_THE_START.sub("\r", text))
+        text = CODES.sub("", _TO_THE_START.sub("\r", text))
     return "\n".join(map(_last_state, text.split("\n"))) if "\r" in text or "\x08" in text else text
 
 

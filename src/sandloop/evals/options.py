@@ -72,15 +72,25 @@ class Options:
         return f"{letter}. {self.by_letter[letter][:40]}"
 
     def _readings(self, truth: str) -> dict[str, set[str]]:
-        readings = {"a text": self.named(truth)}
+        whole = _whole_number(truth)
+        same = {letter for letter, text in self.by_letter.items() if whole is not None and _whole_number(text) == whole}
+        readings = {"a text": self.named(truth) or same}
         if self.labels:
             pairs = zip(self.labels, ascii_uppercase, strict=False)
-            readings["a label"] = {letter for label, letter in pairs if label == truth.upper()}
-        elif truth.isascii() and truth.isdigit() and len(truth) < 3:
-            readings["an index from 0"] = set(ascii_uppercase[: len(self.texts)][int(truth) : int(truth) + 1])
+            readings["a label"] = {letter for label, letter in pairs if label in (truth.upper(), str(whole))}
+        elif whole is not None:
+            readings["an index from 0"] = {ascii_uppercase[whole]} if 0 <= whole < len(self.texts) else set()
         elif found := _LETTER.fullmatch(truth):
             readings["a letter"] = {found[1].upper()} & (self.named(found[2]) if found[2] else set(self.by_letter))
         return {way: letters for way, letters in readings.items() if letters}
+
+
+def _whole_number(text: str) -> int | None:
+    """Tables often save 1 as 1.0."""
+    with suppress(ValueError):
+        if float(text).is_integer():
+            return int(float(text))
+    return None
 
 
 def read_options(columns: Mapping[str, Any], truth: Any) -> tuple[Options, list[str]]:
