@@ -1,10 +1,11 @@
 import re
 import threading
-from functools import partial
+import types
+from functools import cache, partial
 
 import pytest
 
-from sandloop.evals.scorers.identity import values_of
+from sandloop.evals.scorers.identity import neighbours_of, values_of
 
 
 def within(answer, truth, tolerance):
@@ -25,6 +26,20 @@ def global_of_a_helper(tolerance):
     return names["score"]
 
 
+def behind_a_cache(tolerance):
+    return cache(global_of_a_helper(tolerance))
+
+
+def of_a_class(tolerance):
+    return type("Own", (Within,), {"LIMIT": tolerance, "of": classmethod(lambda cls: 0)})(0)
+
+
+def of_a_module(tolerance):
+    settings = types.ModuleType("settings")
+    settings.LIMIT = tolerance
+    return lambda answer, truth: settings.LIMIT
+
+
 class Within:
     def __init__(self, tolerance):
         self.allowed = {"words": {"a", "b"}, "tolerance": tolerance, "pattern": re.compile("x")}
@@ -39,6 +54,9 @@ class Within:
         closure,
         default,
         global_of_a_helper,
+        behind_a_cache,
+        of_a_class,
+        of_a_module,
         Within,
         lambda n: Within(n).__call__,
         lambda n: partial(within, tolerance=n),
@@ -51,3 +69,13 @@ def test_the_digest_changes_with_a_value_and_only_then(make):
 def test_what_cannot_be_looked_into_is_taken_to_have_changed():
     scorer = closure(threading.Lock())
     assert values_of(scorer) != values_of(scorer)
+
+
+def test_a_file_that_a_scorer_imports_counts_too(tmp_path):
+    (tmp_path / "own.py").write_text("import os, helper\n")
+    (tmp_path / "helper.py").write_text("from limits import LIMIT\n")
+    digests = set()
+    for limit in (1, 2, 1):
+        (tmp_path / "limits.py").write_text(f"LIMIT = {limit}\n")
+        digests.add(neighbours_of(tmp_path / "own.py"))
+    assert len(digests) == 2

@@ -43,20 +43,26 @@ _MARKS = str.maketrans(
     {"。": ". ", "।": ". ", "、": ", ", "،": ",", **dict.fromkeys("【「『«„", "("), **dict.fromkeys("】」』»", ")")}
 )
 _UNSPACED = re.compile(r"(?<=[A-Za-z])(?=[\u0e00-\u0eff\u3040-\ud7af])|(?<=[\u0e00-\u0eff\u3040-\ud7af])(?=[A-Za-z])")
-_CAPITAL = r"\(?(?<![\w'’-])[A-J](?![\w'’+-]|\.\w)\)?"
-_CAPITALS = (
-    rf"({_CAPITAL}(?:(?: ?[,;/&] ?| (?:和|与|或|と|와|과|и|y|e|et|und|o|ou|oder) ){_CAPITAL}(?! [^\W\d])){{0,9}})"
-)
+_CAPITAL = r"\(?(?<![\w'’°-])[A-J](?![\w+-]|\.\w|['’](?![dt][ıiuü]r))\)?"  # Turkish joins "is" to it.
+_AND = r"(?: ?[,;/&] ?| (?:和|与|或|と|와|과|и|y|e|et|und|o|ou|oder) )"
+_CAPITALS = rf"({_CAPITAL}(?:{_AND}{_CAPITAL}(?! [^\W\d])){{0,9}})"
 _DENIAL = (
-    r"不|没|错|錯|誤|ではな|아니|아닙|ไม่|नहीं|\b(?:nicht|niet|nie|n[oã]o?|non|pas|не|değil|bukan|không|ليس|falsch)\b"
+    r"不|没|错|錯|误|誤|ではな|아니|아닙|ไม่|नहीं|\b(?:nicht|niet|nie|n[oã]o?|non|pas|не|değil|bukan|không|ليس|falsch)\b"
 )
-_STATED_ABROAD = re.compile(
-    rf"(?i:{ANSWER_WORDS}|故选|应选|我选|选择|選択|正确选项)"
-    rf"(?:(?!(?i:{_DENIAL}))[^.\n]){{0,40}}?\s*{_CAPITALS}(?! ?(?:{_DENIAL}))"
+_WORD = rf"(?i:{unicodedata.normalize('NFKC', ANSWER_WORDS)}|解答|回答|lösung|正确选项)"
+_DECLARED = re.compile(
+    rf"(?:{_WORD}[^.:\n]{{0,14}}:|{_WORD}(?:应该?|就)?[是为為は은는]|故选|应选|我选|而是)\s*+"
+    rf"(?:{_CAPITALS}|([a-j](?=\)|\.? *$))|([A-H]{{2,5}}(?=\.? *$)))",
+    re.MULTILINE,
 )
-_LABELLED = re.compile(rf"^[^\n:]{{1,40}}: *{_CAPITALS}\.? *$", re.MULTILINE)
-_LONE = re.compile(rf"(?!(?:^|(?<=[.!?] ))[AEI] [a-zà-ÿ]){_CAPITAL}", re.MULTILINE)
-_ENGLISH = re.compile(r"\b(?:the|is|are|of|with|and|it|has|have|not|to|for|that|this|from)\b", re.IGNORECASE)
+_PRAISED_ABROAD = re.compile(rf"{_CAPITALS} (?:选?项)?(?:是)?正确")
+_AFTER_THE_WORD = re.compile(
+    rf"(?:{_WORD}|选择?|選択)(?:(?!(?i:{_DENIAL}))[^.\n]){{0,40}}?\s*{_CAPITALS}(?! ?(?:{_DENIAL}))"
+)
+_LABELLED = re.compile(rf"[^\n:]{{1,40}}: *{_CAPITALS}\.? *")
+_LONE = re.compile(rf"(?!I|(?:^|(?<=[.!?] ))[AE] [a-zà-ÿ]){_CAPITAL}", re.MULTILINE)
+_ENGLISH = re.compile(r"\b(?:the|is|are|of|with|and|it|has|have|not|for|that|this|from)\b", re.IGNORECASE)
+_LOOK_ALIKE = re.compile(r"(?<=: )[АВСЕΑΒΕ](?=[.)]|\s*$)", re.MULTILINE)  # Cyrillic and Greek.
 
 
 def choice(answer: str, truth: str) -> float:
@@ -87,33 +93,39 @@ def chosen(answer: str, options: Options = Options()) -> set[str]:  # noqa: B008
     box = _MARKUP.sub("", boxed(marked) or "").strip()
     if found := _ALONE.fullmatch(box) or _OPENING.match(box) or _ALONE.fullmatch(text):
         return _letters(found[1])
-    if stated := _last(_STATED, text) or _last(_PRAISED, text) or _last(_STATED_ABROAD, text):
+    if stated := _last(_STATED, text) or _last(_PRAISED, text) or _last(_DECLARED, text):
         return stated
-    last_line = text.rpartition("\n")[2].strip()
-    if found := _ALONE.fullmatch(last_line) or (None if _ENGLISH.search(last_line) else _LABELLED.fullmatch(last_line)):
+    if found := _ALONE.fullmatch(text.rpartition("\n")[2].strip()):
         return _letters(found[1])
     if len(set(_LISTED.findall(text))) > 1:  # It goes through the options, so only one that stands out is a choice.
         bold = set(_BOLD.findall(marked))
-        return bold if len(bold) == 1 else _last(_MENTIONED, _LISTED.split(text)[-1].partition("\n")[2])
+        after = _LISTED.split(text)[-1].partition("\n")[2]
+        return bold if len(bold) == 1 else _last(_MENTIONED, after) or _in_another_language(after)
     if (found := _OPENING.match(text)) and not _REJECTED_AFTER.match(text, found.end()):
         return _letters(found[1])
-    return _last(_BOLD, marked) or _last(_MENTIONED, text) or set(_LISTED.findall(text)) or _lone(text)
+    mentioned = _last(_BOLD, marked) or _last(_MENTIONED, text) or set(_LISTED.findall(text))
+    return mentioned or _in_another_language(text)
 
 
 def _in_plain_marks(text: str) -> str:
     """With ASCII for full-width letters and marks, and with spaces around Latin letters in scripts that have none."""
     if text.isascii():
         return text
-    return _UNSPACED.sub(" ", unicodedata.normalize("NFKC", text)[-_TAIL:].translate(_MARKS))
+    text = _UNSPACED.sub(" ", unicodedata.normalize("NFKC", text)[-_TAIL:].translate(_MARKS))
+    return _LOOK_ALIKE.sub(lambda found: "ABCEABE"["АВСЕΑΒΕ".index(found[0])], text)
 
 
-def _lone(text: str) -> set[str]:
-    """In a language whose words are not known, the letter of the last sentence with any, if it has just one."""
+def _in_another_language(text: str) -> set[str]:
+    """By weaker signs. The last needs no word of the language: a whole sentence that has just one letter in it."""
+    if stated := _last(_PRAISED_ABROAD, text) or _last(_AFTER_THE_WORD, text):
+        return stated
     if _ENGLISH.search(text):
         return set()
+    if found := _LABELLED.fullmatch(text.rpartition("\n")[2]):
+        return _letters(found[1])
     for sentence in reversed(re.split(r"[.!?]\s|\n", text)):
         if (letters := _letters(" ".join(_LONE.findall(sentence)))) and not re.search(_DENIAL, sentence, re.I):
-            return letters if len(letters) == 1 else set()
+            return letters if len(letters) == 1 and len(re.findall(r"[^\W\d]{2,}", sentence)) >= 3 else set()
     return set()
 
 
@@ -127,4 +139,6 @@ def _last(pattern: re.Pattern[str], text: str) -> set[str]:
 
 
 def _letters(listed: str) -> set[str]:
+    if re.fullmatch(r"[A-H]{2,5}", listed):
+        return set(listed)
     return set(re.findall(r"\b[A-Z]\b", re.sub(r"(?<=[A-Z)]) [yeo] (?=\(?[A-Z])", " ", listed).upper()))

@@ -10,12 +10,12 @@ _BETWEEN_BOXES = re.compile(
 )
 # "Answer" in other languages that benchmarks are translated into.
 ANSWER_WORDS = (
-    "答案|答え|正解|解答|回答|정답|답변|ответ|відповідь|respuesta|resposta|réponse|risposta|antwort|lösung|antwoord|"
+    "答案|答え|正解|정답|답변|ответ|відповідь|respuesta|resposta|réponse|risposta|antwort|antwoord|"
     "odpowiedź|odpověď|cevap|yanıt|jawaban|jawapan|đáp án|câu trả lời|คำตอบ|उत्तर|উত্তর|సమాధానం|الإجابة|الجواب|پاسخ|"
     "جواب|תשובה|απάντηση|svar|vastaus|válasz|răspuns|jibu"
 )
 _LABEL = re.compile(
-    rf"^[ \t>*_#]*+(?:[^\n:：.。]{{0,14}}?(?:{ANSWER_WORDS})[^\n:：.。\d]{{0,14}}|答|답)[:：](?:\*\*(?=\s))?|"
+    rf"^[ \t>*_#]*+(?:[^\n:：.。]{{0,14}}?(?:{ANSWER_WORDS})(?![a-z])[^\n:：.。\d]{{0,14}}|答|답)[:：](?:\*\*(?=\s))?|"
     r"^[ \t>*_#]*+(?:(?:the |my )?(?:final |correct )?answer[*_ ]*+(?::|is\b:?)|(?-i:A):)(?:\*\*(?=\s))?"
     r"|^#### (?=[-$\d])",
     re.IGNORECASE | re.MULTILINE,

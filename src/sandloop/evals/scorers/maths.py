@@ -15,9 +15,11 @@ _TAIL = 4_000  # Characters searched for an answer that is neither boxed nor lab
 _INTEGER = re.compile(r"\$(-?(?:\d{1,100}|[1-9]\d{0,2}(?:,\d{3}){1,30}))(?:\.0*)?\$")
 _STATEMENT = re.compile(r"(?s:\$\$.*?\$\$|\\\[.*?\\\])|.+")  # A displayed formula, or one line.
 _DELIMITED = re.compile(r"\A(?:\$\$?|\\[(\[])\s*+(.*?)\n?(?:\$\$?|\\[)\]])\Z", re.DOTALL)
-_COMMAND = re.compile(rf"\\(?:begin|end)\{{\w+\}}|\\[A-Za-z]+|(?<![a-z])(?:{FUNCTIONS}|cbrt|inf)\b")
+_COMMAND = re.compile(
+    rf"\\(?:begin|end)\{{\w+\}}|\\[A-Za-z]+|(?<![a-z])(?:{FUNCTIONS}|cbrt|inf|(?:math|numpy|sympy)(?=\.))\b"
+)
 _WORD = re.compile(r"[^\W\d_]{3}|[\u3040-\ud7af]|\b(?:is|or|so|to|of|it|no)\b", re.IGNORECASE)
-_PLAIN = str.maketrans("−–０１２３４５６７８９．", "--0123456789.")
+_PLAIN = str.maketrans("−–０１２３４５６７８９．⩾≧⩽≦＞＜ⅈ𝑖", "--0123456789.≥≥≤≤><ii")
 _ACCOUNTANTS = re.compile(r"\(\$?[\d.]+\)|\(\$?\d{1,3}(?:,\d{3})+\.\d+\)|[\d.,]+-")
 _PLACEHOLDERS = {"n/a", "na", "n.a.", "nan", "null", "tbd", "-", "--", "—", "?"}
 _verifier = Pool(Path(__file__).with_name("verifier.py"), "agree", CPU_SECONDS)

@@ -20,11 +20,14 @@ _PYTHON = [  # What a program prints, as LaTeX.
     (re.compile(rf"(?<![\\a-z])({FUNCTIONS})\b"), r"\\\1"),
     (re.compile(r"\b(?:oo|inf)\b|∞"), r"\\infty "),
     (re.compile(r"\*I\b"), "i"),
+    (re.compile(r"\A\(([-\d.+]+)j\)\Z"), r"\1i"),
 ]
-_FONT = r"\\(?:math(?:rm|it|bf|sf)|text(?:rm|it|bf|normal)?|operatorname|mbox)"
-_CONSTANT = r"(?:[ije]|π|\\pi)(?:\^\{[^{}]{1,40}\}|\^\w)?"
+_SPACE = r"(?:[ ~]|\\[ ,;:])"
+_FONT = r"\\(?:math(?:rm|it|bf|sf|bb)|text(?:rm|it|bf|normal)?|operatorname|mbox|boldsymbol)"
+_CONSTANT = r"(?:(?:[ije]|π|\\pi ?)(?:\^\{[^{}]{1,40}\}|\^\w)?){1,2}"
 _UPRIGHT = re.compile(
-    rf"{_FONT} ?\{{ ?({_CONSTANT}) ?\}}|{_FONT} ([ije])\b|\{{\\(?:rm|it|bf) ({_CONSTANT})\}}|\\([ij])math\b|\\up(?=pi)"
+    rf"{_FONT} ?\{{{_SPACE}{{0,3}}({_CONSTANT}) ?\}}|{_FONT} ([ije])\b|\{{\\(?:rm|it|bf) ({_CONSTANT})\}}"
+    r"|\\([ij])math\b|\\up(?=pi)"
 )
 _TAKES_A_GROUP = re.compile(r"(?:(?<![a-z])\\?(?:sqrt(?:\[\w+\])?|cbrt)|√|\\[dt]?frac) ?(?:\\left)?(?=\()")
 _WORDS = {
@@ -32,47 +35,68 @@ _WORDS = {
     "million": r" \times 10^{6}",
     "billion": r" \times 10^{9}",
     "trillion": r" \times 10^{12}",
+    "万": r" \times 10^{4}",
+    "亿": r" \times 10^{8}",
     "squared": "^{2}",
     "cubed": "^{3}",
     "factorial": "!",
 }
-_WORD = re.compile(rf"(?<=\d)(?:\\?[ ,~])*+(?:{_FONT}\{{ ?({'|'.join(_WORDS)})[ a-z]*\}}|({'|'.join(_WORDS)})\b)")
+_ANY_WORD = rf"(?i:{'|'.join(_WORDS)})(?![A-Za-z]|(?<=ed) (?:units?|[cmk]?m|feet|inches|[a-z]*met(?:er|re)s?)\b)"
+_WORD = re.compile(rf"(?<=\d){_SPACE}*+(?:{_FONT}\{{ ?({_ANY_WORD})[ a-z]*\}}|({_ANY_WORD}))")
 _BOUND = r"(?:[<>!]=|(?<![-=<])[<>](?![-<>])|[≥≤≠]|\\(?:[gl]eq?(?:slant)?|[gl]t|neq?)(?![a-z]))"
 _OPEN_BOUND = re.compile(rf"(\A|\$ ?|\\[(\[] ?)(?={_BOUND})")
-_SUM_WITH_A_LETTER = re.compile(rf"([\d.]+ ?[-+] ?[\d.]*)(?:([a-zA-Z])|{_FONT}\{{([a-zA-Z])\}})")
+# Letters that end a formula are a unit only after a lone number, as in `5m`, and then only if they are a usual one.
+_VARIABLE = re.compile(
+    rf"\A(?:(.*[\w}})] ?[-+] ?[\d.]*)(?:(?![ije])([a-zA-Z])|{_FONT}\{{([a-zA-Z])\}})"
+    r"|(.*(?:[\d}]|\b[a-z](?= ))) ?([tcdo]|ab|bc|st))\Z",
+    re.DOTALL,
+)
+_ENDS_IN_A_LETTER = re.compile(r"(?<![\\a-z])[a-z](?:[_^](?:\d|\{[^{}]{0,40}\})){0,2}\Z")  # Then `(t)` would be a call.
 _SAID_BOUNDS = {
-    r"(?:at least|no (?:less|fewer) than) (N)|(N)(?:\+| or (?:more|greater|higher))": ">=",
-    r"(?:at most|no more than|up to) (N)|(N) or (?:less|fewer|lower)": "<=",
+    r"(?:at least|no (?:less|fewer) than|(?:more|greater) than or equal to) (N)": ">=",
+    r"(N)(?:\+| or (?:more|greater|higher))": ">=",
+    r"(?:at most|no more than|up to|less than or equal to) (N)|(N) or (?:less|fewer|lower)": "<=",
     r"(?:(?:more|greater|larger|higher) than|over|above) (N)": ">",
     r"(?:(?:less|fewer|smaller|lower) than|under|below) (N)": "<",
-    r"not (N)": "!=",
+    r"(?:it is )?not (N)": "!=",
+    r"(?:negative|minus) (N)": "-",
+    r"(?:\+/?-|plus or minus) ?(N)": "±",
 }
 _NUMBER = r"-?\d[\d,]{0,40}(?<!,)(?:\.\d{1,40})?"
 # A number among words, with what makes it another. An exclamation mark that ends a sentence is only that.
-_FACTOR = rf"(?:(?:√|\\?sqrt ?)\({_NUMBER}\)|√\d+|{_NUMBER})"
-_SUFFIX = rf"(?:!++(?=[.,;)]| [a-z])|[{_SUPERSCRIPTS}]+|[ij]\b| ?(?:π|\\?pi\b)| (?:{'|'.join(_WORDS)})\b)"
+_FACTOR = rf"(?:(?:√|\\?sqrt ?)[({{]{_NUMBER}[)}}]|√\d+|{_NUMBER})"
+_SUFFIX = rf"(?:!++(?=[.,;)]|\*\* [a-z]| ?[a-z\u3040-\ud7af])|[{_SUPERSCRIPTS}]+|[ij]\b| ?(?:π|\\?pi\b)| ?{_ANY_WORD})"
 _TERM = rf"{_FACTOR}(?:(?=[√s\\]){_FACTOR})?{_SUFFIX}?"
-_EXPRESSION = re.compile(rf"(?<![\w.$^{{/*])(?:(?<=[a-z:] ){_BOUND} ?|±)?{_TERM}(?: ?[-+*/×] ?{_TERM}){{0,9}}")
+_EXPRESSION = re.compile(
+    rf"(?<![\w.$^{{/])(?<!\d\*)(?<!\d\*\*)(?:(?<=[a-z:] ){_BOUND} ?|±)?{_TERM}(?: ?[-+*/×] ?{_TERM}){{0,9}}"
+)
 _MORE_THAN_DIGITS = re.compile(r"[^-+*/×\d., ]")
 _DISPLAYED = re.compile(r"\$[^$\n]*\\[^$\n]*\$|\\\(.{0,500}?\\\)|(?s:\\\[.{0,500}?\\\]|\$\$.{0,500}?\$\$)")
 
 
 def as_latex(formula: str) -> str:
+    formula = re.sub(r"\b(?:math|np|numpy|sympy|sp)\.(?=[a-z])", "", formula)
     formula = " ".join(_mended(formula).translate(_SIGNS).split())
     if _GROUPED.fullmatch(formula):
         formula = re.sub("[ '’]", "", formula)
     formula = re.sub(rf"(?<=[\d)])[{_SUPERSCRIPTS}]+", _raised, formula)
     for pattern, latex in _PYTHON:
         formula = pattern.sub(latex, formula)
-    if found := _SUM_WITH_A_LETTER.fullmatch(formula):  # In `2+3t`, the letter is no unit.
-        return f"({found[1]}{found[2] or found[3]})"
+    if found := _VARIABLE.match(formula):
+        times = r" \cdot " if _ENDS_IN_A_LETTER.search(found[4] or "") else ""
+        formula = f"{found[1] or found[4]}{times}({found[2] or found[3] or found[5]})"
     return formula.replace("!=", r"\neq ") if formula.startswith("x !=") else formula
 
 
 def bound_in_words(statement: str) -> str | None:
-    """An answer that is only a bound, such as "at least 35", as an inequality."""
+    """The formula for an answer that is only a bound, a range or a sign in words, such as "at least 35 ways"."""
+    words = " ".join(re.sub(rf"{_FONT}\{{([a-z ]*)\}}", r" \1 ", statement[:200]).split())
+    if found := re.fullmatch(
+        rf"(?i)(?:between |from |either )?({_NUMBER}) (?:or|to|and) ({_NUMBER})(?: [a-z]+)?", words
+    ):
+        return f"{found[1]}, {found[2]}"
     for pattern, sign in _SAID_BOUNDS.items():
-        if found := re.fullmatch(pattern.replace("N", _NUMBER), statement, re.IGNORECASE):
+        if found := re.fullmatch(f"(?:{pattern.replace('N', _NUMBER)})(?: [a-z]+)?", words, re.IGNORECASE):
             return f"{sign} {found[found.lastindex or 1]}"
     return None
 
@@ -80,7 +104,7 @@ def bound_in_words(statement: str) -> str | None:
 def marked_up(words: str) -> str:
     """Prose with its formulas mended, and with the number that it ends on marked as one if that is more than digits."""
     words = _DISPLAYED.sub(lambda found: _mended(found[0]), words)
-    words = re.sub(r"(?<=\d)(?=[\u3000-\ud7af])|(?<=[\u3000-\ud7af])(?=-?\d)", " ", words)
+    words = re.sub(r"(?<=\d)(?![万亿])(?=[\u3000-\ud7af])|(?<=[\u3000-\ud7af])(?=-?\d)", " ", words)
     found = list(_EXPRESSION.finditer(words))
     stated = [each for each in found if words[: each.start()].rstrip().lower().endswith(("answer:", "answer is"))]
     last = next(reversed(stated or found), None)
@@ -96,8 +120,8 @@ def marked_up(words: str) -> str:
 
 def _mended(latex: str) -> str:
     latex = _UPRIGHT.sub(lambda found: f" {found[found.lastindex]} " if found.lastindex else "\\", latex)
-    latex = re.sub(r"(?<=[\d}])(?:\\?[ ,;~])++(?=[ije]\b)", "", latex)
-    latex = _WORD.sub(lambda found: _WORDS[found[1] or found[2]], latex)
+    latex = re.sub(rf"(?<=[\d}},(\[]){_SPACE}++(?=[ije]\b)|(?<=[^a-zA-Z][ije]) ++(?=[-+,)\]])", "", latex)
+    latex = _WORD.sub(lambda found: _WORDS[(found[1] or found[2]).lower()], latex)
     return _OPEN_BOUND.sub(r"\1x ", _braced(latex))
 
 

@@ -16,15 +16,18 @@ from sandloop.evals.scorers.registry import SCORERS, Scorer, truths
 _DATE = re.compile(r"\d+([-/.:])\d+\1\d+|\d\d?:\d\d$")
 _ROUNDED = re.compile(r"\d ?(?:\\times|\\cdot|×|x) ?10\^|\d[eE][-+]?\d")
 _OPERATOR = re.compile(r"(?<=[\d)]) ?(?:[-+*/×÷x]|\\times|\\div|\\cdot) ?(?=[\d(])")
-_ASKS_FOR_A_WAY = re.compile(r"(?i:expression|equation|operat(?:ions|ors)|arithmetic)|\+,? ?-,? ?[*×]")
+_ASKS_FOR_A_WAY = re.compile(
+    r"(?i:expression|equation|operat(?:ions|ors)|arithmetic|each \w* ?(?:exactly |only )?once)|\+,? ?-,? ?[*×]"
+)
 _ASKS_TO_REACH = re.compile(
-    r"(?i:equals?|equal to|make|reach|obtain|get|target(?: number)?(?: is| of)?|to)[: =]+(-?\d+)"
+    r"(?i:equals?|equal to|make|reach|obtain|get|into|target(?: number)?(?: is| of)?|to)[: =]+(-?\d+)"
 )
 _SEQUENCE = re.compile(r"\[*-?\d+(?:\.\d+)?(?:(?:[\s\][]++|,(?!\d{3}\b)|[;|])++-?\d+(?:\.\d+)?){2,}\]*")
 _CODE = re.compile(
     r"^ *(?:def \w+\(|class \w+[:(]|function \w*\(|#include|import \w+$|```\w)|^ +return\b|\)(?: ?\{|;)$"
     r"|\A(?:SELECT\s(?s:.{1,2000}?)\sFROM"
-    r"|(?i:select\s.{1,2000}?\sfrom\s\w+(?:;|\s(?:where|join|(?:group|order) by)\s)))",
+    r"|(?i:select\s.{1,2000}?\sfrom\s\w+(?:;|\s(?:where|join|(?:group|order) by)\s)"
+    r"|select\s\w*[(*].{0,2000}?\sfrom\s))",
     re.MULTILINE,
 )
 _OWN = "name a function that checks an answer with --scorer FILE.py:FUNCTION"
@@ -85,13 +88,20 @@ def _kinds(row: Row) -> list[str]:
         "letters": re.fullmatch(r"\(?[A-J]\)?\.?(?: ?, ?\(?[A-J]\)?)*", whole, re.IGNORECASE),
         "formula": maths.is_formula(truth) and re.search(r"[\d\\+^=]| - ", truth) and not _DATE.match(truth),
         "rounded": _ROUNDED.search(truth),
-        "options": row.options,
+        "options": row.options and (len(truth) <= 2 or _names_an_option(row)),
         "puzzle": _is_unworked(truth) or _is_a_target(row, truth),
         "code": _CODE.search(truths(row)[0]),
         "object": re.match(r'\[?\s*\{\s*["\']', whole),
         "sequence": _SEQUENCE.fullmatch(truth),
     }
     return [kind for kind, shown in signs.items() if shown]
+
+
+def _names_an_option(row: Row) -> bool:
+    try:
+        return bool(row.options.meant(row.ground_truth))
+    except ValueError:
+        return bool(row.options.readings(truths(row)[0]))
 
 
 def _is_unworked(truth: str) -> bool:
@@ -103,7 +113,9 @@ def _is_unworked(truth: str) -> bool:
 
 def _is_a_target(row: Row, truth: str) -> bool:
     """Whether the question gives the ground truth itself, and asks for a way to reach it."""
-    return truth in _ASKS_TO_REACH.findall(row.problem) and bool(_ASKS_FOR_A_WAY.search(row.problem))
+    return truth in _ASKS_TO_REACH.findall(row.problem) and bool(
+        _ASKS_FOR_A_WAY.search(row.problem) or {"nums", "numbers"} & row.extra.keys()
+    )
 
 
 def _unread_options(row: Row) -> str | None:

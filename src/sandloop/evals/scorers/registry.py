@@ -13,7 +13,7 @@ from sandloop.evals.records import as_text
 from sandloop.evals.rows import Row
 from sandloop.evals.scorers import choice, maths, paper, text
 from sandloop.evals.scorers.extract import visible
-from sandloop.evals.scorers.identity import code_of, values_of
+from sandloop.evals.scorers.identity import code_of, neighbours_of, values_of
 from sandloop.evals.scorers.ifbench.check import ifbench, read_instructions
 from sandloop.evals.scorers.ifbench.english import load_nltk
 from sandloop.evals.scorers.pool import Pool, ScoringError
@@ -67,7 +67,7 @@ def _best(name: str, compare: Callable[[str, str], float], instruction: str = ""
         with suppress(ValueError):
             if row.options:  # The model has seen letters, so it may answer with one.
                 meant, texts = row.options.meant(row.ground_truth), row.options.by_letter
-                return max(max(text.exact(answer, letter), compare(answer, texts[letter])) for letter in meant)
+                return max(_score_choice(answer, row), *(compare(answer, texts[letter]) for letter in meant))
         return max(compare(answer, truth) for truth in truths(row))
 
     return Scorer(name, score, check, lambda row: instruction)
@@ -138,7 +138,7 @@ def file_scorer(file: Path, function: str) -> Scorer:
     except ScoringError as error:
         pool.close()
         raise UsageError(f"cannot load the scorer: {error}; mend it, or name another with --scorer") from None
-    return _own(f"{file.name}:{function}", pool.call, version=version, close=pool.close)
+    return _own(f"{file.name}:{function}", pool.call, version=version, values=neighbours_of(file), close=pool.close)
 
 
 def _guarded(name: str, function: Callable[..., Any], /, *pair: Any, **named: Any) -> Any:
