@@ -31,6 +31,8 @@ def row(truth="1", question="A rose?", **columns):
         {"options": "a ) Deep blue , b ) Red , c ) Green"},
         {"options": "A. Deep blue\nB. Red\nC. Green"},
         {"A": "Deep blue", "B": "Red", "C": "Green", "D": ""},
+        {"A": "Deep blue", "B": "Red", "C": "Green", "n": 3},
+        {"choices": [colour.encode() for colour in COLOURS]},
         {"Option A": "Deep blue", "Option B": "Red", "Option C": "Green"},
     ],
 )
@@ -90,3 +92,31 @@ def test_every_way_of_saving_a_list_gives_the_same_options():
         lettered = "\n".join(f"{letter}) {text}" for letter, text in zip("ABCDEFGHIJ", texts, strict=False))
         for saved in (texts, json.dumps(texts), lettered):
             assert row(choices=saved).options.texts == tuple(texts)
+
+
+@pytest.mark.parametrize("truth", ["1", "Red", "(B)"])
+def test_columns_of_their_own_go_with_any_form_of_the_truth(truth):
+    assert SCORERS["choice"].score("B", row(truth, **dict(zip("ABC", COLOURS, strict=True)))) == 1
+
+
+def test_numbered_columns_go_by_their_numbers():
+    assert SCORERS["choice"].score("B", row("2", option1="Blue", option2="Red")) == 1
+
+
+def test_the_other_rows_can_settle_how_a_truth_is_read():
+    clear = [{"question": f"Q{n}", "choices": COLOURS, "answer": n % 3} for n in range(5)]
+    numbers = {"question": "1 + 1?", "choices": ["1", "2", "3"], "answer": 1}
+    assert SCORERS["choice"].score("B", Rows(Record("", each) for each in [numbers, *clear])[0]) == 1
+    for others in (clear[:2], [*clear, {"question": "Q", "choices": COLOURS, "answer": "Red"}]):
+        with pytest.raises(UsageError, match=r"as 'A\. 1' or 'B\. 2'"):
+            SCORERS["choice"].check_rows(Rows(Record("", each) for each in [numbers, *others]))
+
+
+def test_a_questions_own_letters_count_and_variables_are_not_taken_for_them():
+    assert SCORERS["choice"].score("B", row("B", "Type? A) O B) A C) B", choices=["O", "A", "B"])) == 1
+    assert row("B", "If a = 1 and b = 2, what is ab?", choices=["1", "2"]).question.endswith("B. 2")
+
+
+def test_among_open_questions_an_option_is_still_known_by_its_letter():
+    assert SCORERS["math"].score("So the answer is B.", row(choices=COLOURS)) == 1
+    assert pick_scorer([row("ls -l", options=["-l", "-a"])])[0].name != "choice"

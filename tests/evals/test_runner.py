@@ -167,7 +167,15 @@ def test_a_sandbox_that_cannot_be_set_up_costs_nothing(scripted, run):
     assert server.requests == []
 
 
-@pytest.mark.parametrize("refusal", [failure(401, "bad key"), failure(404, "no such model")])
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        failure(401, "bad key"),
+        failure(404, "no such model"),
+        failure(400, "API key not valid"),
+        failure(400, "Your credit balance is too low"),
+    ],
+)
 def test_a_refusal_that_holds_for_every_run_stops_the_evaluation_at_once(scripted, run, refusal):
     for _ in range(2):  # On resuming too.
         server, events = scripted(lambda request: refusal), []

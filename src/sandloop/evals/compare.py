@@ -47,6 +47,11 @@ def compare(a: Path, b: Path) -> Comparison:
             common = before.keys() & after.keys()
             means = (fmean(scores[problem] for problem in common) for scores in (before, after))
             modes[name] = Pairing(next(means), next(means), difference, len(before.keys() ^ after.keys()))
+    if not modes and settings_a.get("edition", 1) != settings_b.get("edition", 1):
+        raise UsageError(
+            f"{a} and {b} have no scored problem in common. If they are of the same data, the one that an earlier "
+            "release began showed the model no options or bytes, so evaluate that again in a new folder"
+        )
     if not modes:
         raise UsageError(f"{a} and {b} have no scored problem in common; evaluate both on the same data")
     settings_a, settings_b = ({"edition": 1, **each, "differences": None} for each in (settings_a, settings_b))

@@ -127,4 +127,8 @@ def read_settings(folder: Path) -> dict[str, Any]:
 
 def edition_of(folder: Path | None) -> int:
     """That of the wording with which the evaluation in a folder began, or else today's."""
-    return int(read_settings(folder).get("edition", 1)) if folder and (folder / SETTINGS).is_file() else EDITION
+    return (
+        int(read_settings(folder).get("edition", 1))
+        if folder and ((folder / SETTINGS).is_file() or is_evaluation(folder))
+        else EDITION
+    )

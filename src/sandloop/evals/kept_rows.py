@@ -30,7 +30,7 @@ def keep_rows(folder: Path, rows: Iterable[Row]) -> None:
     with replacing(folder / ROWS) as draft, draft.open("w") as file:
         for row in rows:
             kept: dict[str, Any] = {"id": row.id, "question": row.problem}
-            kept |= {"options": row.options.texts, "labels": row.options.labels}
+            kept |= {"options": row.options.texts, "labels": row.options.labels, "way": row.options.way}
             kept |= {"context": row.context, "input_files": row.files, "columns": row.extra}
             print(
                 json.dumps({name: value for name, value in kept.items() if value or name == "id"}, default=_tagged),
@@ -62,7 +62,7 @@ class KeptRows:
     def _parse(self, text: bytes) -> Row:
         try:
             kept = json.loads(text, object_hook=_untagged)
-            options = Options(tuple(kept.get("options", ())), tuple(kept.get("labels", ())))
+            options = Options(tuple(kept.get("options", ())), tuple(kept.get("labels", ())), kept.get("way", ""))
             parts = kept.get("input_files", {}), tuple(kept.get("context", ())), kept.get("columns", {})
             return Row(kept["id"], kept["question"], None, *parts, options=options)
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError):

@@ -6,15 +6,16 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from string import ascii_uppercase
+from itertools import takewhile
+from string import ascii_uppercase, digits
 from typing import Any
 
 from sandloop.evals.records import as_text, column_name, is_blank
 
-COLUMNS = ("choices", "options")
+COLUMNS = ("choices", "options", "answer_choices")
 
 _LABELLED = re.compile(r"(?:^|(?<=[\s,;|]))\(?([A-Za-z]) ?(?:\)|[.:](?=\s))\s*")
-_OWN_COLUMN = re.compile(r"(?:(?:option|choice|answer)_?)?([a-z])")
+_OWN_COLUMN = re.compile(r"(?:option|choice|answer)_?([a-z])|(?:option|choice)_?(\d)|([a-z])")
 _JOINED_TEXTS = re.compile(r"""(?<!\\)['"]\s+['"]""")  # NumPy prints no commas, and Python would join the texts.
 _LETTER = re.compile(r"\(?([A-Za-z])(?:\)?\.?|[).:]\s*(.+))", re.DOTALL)
 
@@ -25,6 +26,7 @@ class Options:
 
     texts: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()  # The data's own, where those are not these letters.
+    way: str = ""  # The reading that counts where several fit, if the rest of the data shows that.
 
     def __bool__(self) -> bool:
         return bool(self.texts)
@@ -35,7 +37,7 @@ class Options:
 
     def after(self, question: str) -> str:
         """A question with the options under it, unless it lists them already."""
-        listed = (rf"\b(?i:{letter})\W{{1,5}}{re.escape(text)}" for letter, text in self.by_letter.items())
+        listed = (rf"\b(?i:{letter}) ?[].):：、-]\W{{0,4}}{re.escape(text)}" for letter, text in self.by_letter.items())
         if all(re.search(pattern, question) for pattern in listed):
             return question
         return "\n".join([question, "", *(f"{letter}. {text}" for letter, text in self.by_letter.items())])
@@ -50,12 +52,15 @@ class Options:
     def meant(self, truth: Any) -> set[str]:
         """The letters that a ground truth stands for. Raises `ValueError` if there is no one way to read it."""
         truths = truth if isinstance(truth, list) else [as_text(truth)]
-        if len(truths) == 1 and not self._readings(truths[0]):
-            truths = truths[0].split(",")
+        if len(truths) == 1 and not self.readings(truths[0]):
+            are_letters = re.fullmatch(r"[A-Z](?: ?[A-Z])+", truths[0])
+            truths = list(truths[0].replace(" ", "")) if are_letters else truths[0].split(",")
         return {self._letter(each.strip()) for each in truths}
 
     def _letter(self, truth: str) -> str:
-        readings = self._readings(truth)
+        readings = self.readings(truth)
+        if self.way in readings:
+            return min(readings[self.way])
         if not readings:
             last = len(self.texts) - 1
             raise ValueError(
@@ -64,14 +69,12 @@ class Options:
             )
         if not (agreed := set.intersection(*readings.values())):
             both = " and ".join(f"{min(letters)} as {way}" for way, letters in readings.items())
-            raise ValueError(f"that is {both}; write the letter with its text, as in {self._example(readings)!r}")
+            forms = " or ".join(repr(f"{min(each)}. {self.by_letter[min(each)][:40]}") for each in readings.values())
+            raise ValueError(f"that is {both}; write the one that you mean, as {forms}")
         return min(agreed)
 
-    def _example(self, readings: Mapping[str, set[str]]) -> str:
-        letter = min(next(iter(readings.values())))
-        return f"{letter}. {self.by_letter[letter][:40]}"
-
-    def _readings(self, truth: str) -> dict[str, set[str]]:
+    def readings(self, truth: str) -> dict[str, set[str]]:
+        """The options that one ground truth could mean, by the way in which it is read."""
         whole = _whole_number(truth)
         same = {letter for letter, text in self.by_letter.items() if whole is not None and _whole_number(text) == whole}
         readings = {"a text": self.named(truth) or same}
@@ -99,11 +102,20 @@ def read_options(columns: Mapping[str, Any], truth: Any) -> tuple[Options, list[
     for key in (names[name] for name in COLUMNS if name in names):
         if options := _from_pairs(_pairs(columns[key])):
             return options, [key]
-    own = {found[1].upper(): key for name, key in names.items() if (found := _OWN_COLUMN.fullmatch(name))}
-    if "A" in own and isinstance(truth, str) and truth.upper() in own:
-        options = _from_pairs([(letter, columns[key]) for letter, key in sorted(own.items())])
-        if options and not options.labels:
-            return options, list(own.values())
+    matches = (_OWN_COLUMN.fullmatch(name) for name in names)
+    own = {found[found.lastindex or 0].upper(): names[found[0]] for found in matches if found}
+    run = next(
+        filter(None, (list(takewhile(own.__contains__, each)) for each in (ascii_uppercase, digits, digits[1:]))), []
+    )
+    options, keys = _from_pairs([(label, columns[own[label]]) for label in run]), [own[label] for label in run]
+    with suppress(ValueError):
+        # Columns such as `a` and `b` may well be a sum's operands.
+        has_words = any(re.search(r"[^\W\d]", text) for text in options.texts)
+        are_named_so = keys and (len(keys[0]) > 1 or (keys[0] == "A" and (has_words or len(keys) > 3)))
+        if options and (are_named_so or "a letter" in options.readings(as_text(truth))):
+            if not options.readings(as_text(truth)):
+                options.meant(truth)  # Several, or else it raises.
+            return options, keys
     return Options(), []
 
 
@@ -161,5 +173,7 @@ def _from_pairs(pairs: Sequence[tuple[Any, Any]]) -> Options:
     fit = all(re.fullmatch(r"[A-Z]|\d\d?", label) for label in labels) and 2 <= len(pairs) <= len(ascii_uppercase)
     if not fit or any(text is None or isinstance(text, list | dict) for _, text in pairs):
         return Options()
-    texts = tuple(as_text(text).strip() for _, text in pairs)
+    texts = tuple(
+        (text.decode(errors="replace") if isinstance(text, bytes) else as_text(text)).strip() for _, text in pairs
+    )
     return Options(texts, () if ascii_uppercase.startswith("".join(labels)) else labels)

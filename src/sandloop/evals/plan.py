@@ -81,7 +81,7 @@ class Plan:
     def _differences(self) -> list[str]:
         """How the two modes are not treated alike, apart from the sandbox itself."""
         given, suite = self.given, self.suite
-        sandbox, plain = (self._settings(mode).worded_prompt.system_prompt for mode in ("sandbox", "plain"))
+        sandbox, plain = (self._settings(mode).worded_prompt.system("…", "…").text for mode in ("sandbox", "plain"))
         has_files = given.sandbox.inputs or any(row.files for row in self.rows())
         said = {
             f"The system prompt in the sandbox is: {sandbox}": sandbox != plain,

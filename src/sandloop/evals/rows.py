@@ -24,6 +24,7 @@ PROBLEM_COLUMNS = ("problem_statement", "question", "problem", "prompt")
 TRUTH_COLUMNS = ("ground_truth", "answer", "target")
 COLUMNS = ("id", *PROBLEM_COLUMNS, *TRUTH_COLUMNS, "input_files", "context")
 
+_ROWS_THAT_SETTLE = 5  # If this many can only be indices, and none is anything else, a `1` among numbers is one too.
 _DECIMAL_COMMA = re.compile(r"-?\d[\d. \u00a0\u202f]*,\d+ ?%?")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!)")
@@ -65,10 +66,12 @@ class Rows(Sequence[Row]):
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._ends = array("q", [0])
+        self._way = ""
         ids: set[str] = set()
         contexts: set[str] = set()
         unused: dict[str, None] = {}
         whole = hashlib.sha256()
+        ways: Counter[str] = Counter()  # Of the ground truths that name an option in only one way.
         for record in records:
             if all(map(is_blank, record.fields.values())):
                 continue
@@ -83,11 +86,14 @@ class Rows(Sequence[Row]):
             unused.update(
                 {name: None for name, value in row.extra.items() if name not in shown and not is_blank(value)}
             )
+            if row.options and len(readings := row.options.readings(as_text(row.ground_truth))) == 1:
+                ways.update(readings.keys())
             whole.update(digest([str(row.id), row.cluster, row.extra]).encode())
             self._file.write(pickle.dumps(replace(row, copy=self.clusters[row.cluster])))
             self._ends.append(self._file.tell())
             self.clusters[row.cluster] += 1
         self.digest = whole.hexdigest()[:16]
+        self._way = next(iter(ways)) if len(ways) == 1 and ways.total() >= _ROWS_THAT_SETTLE else ""
         self.other_columns = list(unused)
 
     def __len__(self) -> int:
@@ -103,7 +109,7 @@ class Rows(Sequence[Row]):
             return [self[number] for number in place]
         start, end = self._ends[place : place + 2]
         row: Row = pickle.loads(os.pread(self._file.fileno(), end - start, start))
-        return row
+        return replace(row, options=replace(row.options, way=self._way)) if self._way and row.options else row
 
 
 def digest(value: Any) -> str:
@@ -181,6 +187,8 @@ def _read_row(record: Record, number: int, edition: int) -> tuple[Row, list[str]
     content = (as_text(problem).strip(), truth, _files(columns, binary=edition > 1), _context(columns))
     name = columns.id(number)
     options, shown = read_options(columns.rest, truth) if edition > 1 else (Options(), [])
+    if options and options.after(content[0]) == content[0]:  # The letters are the question's own.
+        options = replace(options, way="a letter")
     cluster = digest([*content, options.texts] if options else content)
     return Row(name, *content, columns.rest, record.where, cluster, options=options), shown
 

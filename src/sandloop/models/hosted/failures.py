@@ -36,6 +36,10 @@ _WRONG_ROLES = re.compile(
     re.I,
 )
 _FILTERED = re.compile(r"content[ _](filter|management policy|policy)|flagged|requires moderation", re.I)
+_WRONG_KEY = re.compile(
+    r"(api[ _-]?key|token) (is )?(not valid|invalid|expired)|(invalid|incorrect) api[ _-]?key|authentication", re.I
+)
+_NO_CREDIT = re.compile(r"credit balance|insufficient[ _](credit|balance|funds|quota)|budget has been exceeded", re.I)
 _CONTEXT = re.compile(r"(?:context length (?:is|of)|must be <=|\+ \d+ >) (\d+)")
 _PROMPT = re.compile(
     r"(?<!at least )\b(\d+) (?:in the messages|in your prompt|input tokens|tokens from the input"
@@ -88,13 +92,17 @@ def sort_failure(error: Exception, settings: ModelSettings, address: str) -> Pro
         if isinstance(response, httpx2.Response) and response.has_redirect_location:
             target = public_url(response.headers["location"])
             return ProviderError(f"{address} redirects to {target}; give --base-url the address that it has moved to")
-    if isinstance(error, ai.ModelQuotaExceededError):
+    if isinstance(error, ai.ModelQuotaExceededError) or (status == 400 and _NO_CREDIT.search(said)):
         return AccessError(f"the quota for {model} is used up ({detail}); add credit, or name another model")
     if isinstance(error, ai.ModelRateLimitError) or status == 429:
         return TransientError(f"{model} is rate-limited ({detail})", wait=wait, rate_limit=True)
     if status in (400, 403) and _FILTERED.search(said):
         return FilteredError(f"the prompt was blocked by the content filter of {model} ({detail})")
-    if isinstance(error, ai.ModelAuthenticationError) or status in (401, 403):
+    if (
+        isinstance(error, ai.ModelAuthenticationError)
+        or status in (401, 403)
+        or (status == 400 and _WRONG_KEY.search(said))
+    ):
         return AccessError(f"{address} refused the key ({detail}); check {KEY_VARIABLES[split_name(model)[0]][0]}")
     if isinstance(error, ai.ModelContextWindowExceededError) or status == 413 or _TOO_LONG.search(said):
         return ContextOverflowError(f"the conversation is too long for {model} ({detail})")

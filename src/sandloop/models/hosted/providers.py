@@ -47,7 +47,10 @@ def _build_on_openai_client(provider: str, name: str, url: str | None, key: str,
     from pydantic_ai.providers.openai import OpenAIProvider
 
     if provider == "openai" and url:
-        profile = OpenAIModelProfile(openai_supports_strict_tool_definition=False)
+        # A gateway may well give tools to a model that OpenAI's own Chat Completions refuse them to. Let it say.
+        profile = OpenAIModelProfile(
+            openai_supports_strict_tool_definition=False, openai_chat_function_tools_require_reasoning_off=False
+        )
         return OpenAIChatModel(name, provider=OpenAIProvider(url, key, http_client=client), profile=profile)
     arguments = {"base_url": url} if provider == "ollama" else {}
     account = infer_provider_class(provider)(api_key=key, http_client=client, **arguments)  # type: ignore[call-arg]
