@@ -51,6 +51,14 @@ UNREADABLE = [
     "<tool_call>\n???\n</tool_call>",
     f'I will run it.\n```json\n{{"name": "execute_bash", "arguments": {ARGUMENTS}}}\n```',
     "<start_function_call>call:execute_bash{command:<escape>ls<escape>}<end_function_call>",
+    f"Let me check.functions.execute_bash:0{ARGUMENTS}",
+    f'<|START_ACTION|>[{{"tool_call_id": "0", "tool_name": "execute_bash", "parameters": {ARGUMENTS}}}]<|END_ACTION|>',
+    '```tool_code\nprint(default_api.execute_bash(command="ls"))\n```',
+    f"Action: execute_bash\nAction Input: {ARGUMENTS}",
+    f'{{"execute_bash": {ARGUMENTS}}}',
+    '{"name": "execute_bash", "command": "ls"}',
+    "<tool_use><name>execute_bash</name><command>ls</command></tool_use>",
+    f'```json\n{{"name": "execute_bash", "arguments": {ARGUMENTS}}}\n```\nThis will compute it.',
 ]
 ANSWERS = [
     '{"name": "Ada", "arguments": {"a": 1}}',
@@ -64,6 +72,10 @@ ANSWERS = [
     "Call it so:\n```js\nform.submit()\n```",
     "Reasoning ends with `</think>`, and then comes the answer.",
     "a < b",
+    "```python\nsubmit(job)\n```",
+    'The BPEL step is <invoke name="pay"/>.',
+    "With execute_bash I ran this command: ls",
+    '{"name": "execute_bash", "description": "Runs.", "parameters": {"properties": {"command": {"type": "string"}}}}',
 ]
 
 
@@ -103,6 +115,10 @@ async def test_several_calls_are_read_in_order_and_none_without_the_rest():
     [
         "Six sevens. Maybe 41? No.</think>",
         "[THINK]Maybe 41?[/THINK]\n",
+        "<thought>Maybe 41?</thought>",
+        "<|channel>thought\nMaybe 41?<channel|>",
+        "analysisMaybe 41?assistantfinal",
+        "Maybe 41? Try\n```py\nNo.</think>",
         "◁think▷Maybe 41?◁/think▷",
         "<|channel|>analysis<|message|>Maybe 41?<|end|><|start|>assistant<|channel|>final<|message|>",
         f"Maybe 41? {READABLE[0]} No.</think>\n\n",

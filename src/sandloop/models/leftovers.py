@@ -18,12 +18,14 @@ _CODE = r"(?P<code>```(?s:.*?)(?:```|\Z)|`[^`\n]{1,500}`)"
 _TOKEN = r"<[|｜][^<>\n]{1,40}>|\[[A-Z_]{4,20}\]"
 _CALL_MARK = (
     r"</?[|｜]?(?:\w{1,12}:)?(?:tool[_▁]?calls?|function_calls?|start_function_call|python_tag)(?:[_▁>|｜])|\[TOOL_[A-Z]+\]"
-    r"|<function=|<invoke name=|<arg_key>|<parameter=|<｜DSML｜|<\|channel\|>commentary|\bto=functions\."
+    r"|<function=|<parameter name=|<arg_key>|<parameter=|<｜DSML｜|<\|channel\|>commentary|\bto=functions\."
 )
 _BEFORE_NAME = (
     rf"""(?:<function=|<(?:\S{{0,10}}invoke|function) name=["']|\bto=|(?:{_TOKEN}|<[\w:]{{0,30}}call>)\s{{0,4}})"""
 )
 _ARGUMENTS_NEXT = rf"(?=:?\d{{0,3}}(?:\(\w{{0,30}}[=)\"'{{]|\s{{0,4}}(?:\{{\s{{0,9}}[\"}}]|<arg|<param|{_TOKEN})))"
+# Whatever the markup, a tool's name with its first argument close behind is meant as a call. Its schema is not.
+_COMMAND_NEXT = r"""[^`]{0,120}?(?<![a-z] )\bcommand(?:\\?["']? ?[:=] ?[^\s{]|["']?>)"""
 _OBJECT = r"""\{(?=\s{0,40}["'](?:name|tool|tool_name|function|type|id|action|arguments|parameters)["']\s?:)"""
 _GAP = re.compile(rf"""(?::\d{{1,3}}|["'>\s]|\[CALL_ID\]\w+|{_TOKEN}|```|json|commentary|code)*+""")
 _TAGGED = re.compile(
@@ -35,10 +37,11 @@ _MARKUP = re.compile(rf"{_TOKEN}|</?[\w:｜]{{0,30}}(?:function|invoke|calls?)>|
 _NAME_KEYS = ("name", "tool", "tool_name", "action", "function")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input")
 _REASONING_ENDS = re.compile(
-    rf"{_CODE}|</(?:\w{{1,8}}:)?think>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>"
-    r"|<\|channel\|>final<\|message\|>"
+    r"(?P<code>```(?s:.*?)```|`(?! )[^`\n]{1,500}`)"  # Reasoning may well leave a backtick open.
+    r"|</(?:\w{1,8}:)?(?:think|thought)>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>"
+    r"|<\|channel\|>final<\|message\|>|<channel\|>|(?<![ \"'])assistantfinal"
 )
-_REASONING_MARKS = re.compile(r"<(?:\w{1,8}:)?think>|\[THINK\]|◁think▷|<\|[\w]{1,20}\|>")
+_REASONING_MARKS = re.compile(r"<(?:\w{1,8}:)?(?:think|thought)>|<\|channel>thought|\[THINK\]|◁think▷|<\|[\w]{1,20}\|>")
 _DECODER = json.JSONDecoder(strict=False)
 _MOST_TRIES = 200  # Each may read to the end of the text.
 
@@ -55,10 +58,11 @@ class Found:
 @lru_cache(maxsize=32)
 def _openers(names: tuple[str, ...]) -> re.Pattern[str]:
     known = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
+    unlike_a_word = "|".join(re.escape(name) for name in names if "_" in name) or "(?!)"
     return re.compile(
         rf"{_CODE}|{_BEFORE_NAME}(?:functions\.)?(?P<marked>{known})\b"
         rf"|^[ \t\[]{{0,8}}(?:functions\.)?(?P<opening>{known}){_ARGUMENTS_NEXT}|^ {{0,8}}<(?P<tag>{known})>"
-        rf"|\b(?P<glued>{known})(?=<arg_key>|\[ARGS\])|(?P<object>{_OBJECT})|(?P<mark>{_CALL_MARK})",
+        rf"|\b(?P<glued>{known})(?=<arg_key>|\[ARGS\])|(?P<object>{_OBJECT})|(?P<mark>{_CALL_MARK}|(?:{unlike_a_word})(?={_COMMAND_NEXT}))",
         re.MULTILINE,
     )
 
@@ -74,9 +78,7 @@ def find_calls(text: str, names: Collection[str]) -> list[Found]:
         if kind == "mark":
             marked = True
         elif kind == "code":
-            # A reply that ends in a block with a call is waiting for its result. To run it would be a guess.
-            body = match[0].partition("\n")[2].removesuffix("```")
-            marked |= not found and not text[at : at + 20].strip() and bool(find_calls(body, names)) and _ends(body)
+            marked |= not found and _awaits_a_result(match[0], text[at : at + 1000], names)
         else:
             tries += 1
             read = _object(text, match.start(), names) if kind == "object" else _after(text, match[kind], at)
@@ -88,8 +90,13 @@ def find_calls(text: str, names: Collection[str]) -> list[Found]:
     return found or ([Found(0, len(text), None)] if marked else [])
 
 
-def _ends(body: str) -> bool:
-    return body.rstrip().endswith(("}", "]", ")", ">"))
+def _awaits_a_result(block: str, after: str, names: Collection[str]) -> bool:
+    """Whether a reply ends on a code block with a call. To run it would be a guess."""
+    language, _, body = block.removeprefix("```").removesuffix("```").partition("\n")
+    is_last = len(after.strip()) <= (200 if language.strip() in ("json", "xml", "tool_code") else 0)
+    if not re.search(r"""<|["'](?:name|tool)["']""", body):  # In a program, `submit()` is any function.
+        names = [name for name in names if "_" in name]
+    return is_last and body.rstrip().endswith(("}", "]", ")", ">")) and bool(find_calls(body, names))
 
 
 def read_body(body: str) -> Call | None:
@@ -167,7 +174,7 @@ def prose(text: str, calls: Iterable[Found]) -> str:
 
 def reasoning_ends(text: str) -> Iterator[re.Match[str]]:
     """Each mark that closes reasoning. Many chat templates open it themselves, so there may be no mark for that."""
-    if re.search(r"think[>▷]|THINK|<\|", text):
+    if re.search(r"think[>▷]|THINK|<\||thought>|assistantfinal", text):
         yield from (match for match in _REASONING_ENDS.finditer(text) if not match["code"])
 
 
