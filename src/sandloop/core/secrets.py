@@ -7,10 +7,12 @@ from typing import Any
 HIDDEN = "[key]"
 
 _SECRET_NAME = re.compile(
-    r"(?:^|_)(?:api_?keys?|key|secrets?|passw(?:or)?d|pass|credentials?|auth|authorization|bearer|cookie|signature)$"
+    r"(?:^|_)(?:api_?keys?|key|secrets?|passw(?:or)?d|pass|credentials?|auth|authorization|bearer|cookie|signature"
+    r"|jwt|pwd|dsn|connection_string)$"
     r"|(?:^|_)(?:secret|private_key|access_key)_"
     r"|(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)(?<!stop_)token$"
 )
+_PASSWORD_IN_URL = re.compile(r"[\w+]+://[^/\s:@]*:[^/\s]+@")
 _NO_SECRET = re.compile(r"(?:cache|routing|idempotency)_key$")
 _STAND_IN = re.compile(r"placeholder|no.?key|not.?needed|required|dummy|example|your.", re.IGNORECASE)
 _RANDOM = re.compile(r"^sk-|\d\D*[a-zA-Z]|[a-zA-Z]\D*\d|[a-z][A-Z]")
@@ -21,7 +23,13 @@ def looks_like_a_key(value: str) -> bool:
     return len(value) >= 16 and not _STAND_IN.search(value) and bool(_RANDOM.search(value))
 
 
-def _is_secret(name: object, value: Any) -> bool:
+def _is_secret(name: object, value: Any, body: Mapping[str, Any]) -> bool:
+    if name == "value":  # As in a list of headers.
+        name = body.get("name", body.get("key"))
+    elif name == "key" and "value" in body:
+        return False
+    if isinstance(value, str) and _PASSWORD_IN_URL.match(value):
+        return True
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", str(name)).lower()
     named = _SECRET_NAME.search(words) and not _NO_SECRET.search(words)
     return bool(named) and isinstance(value, str | list | Mapping)
@@ -30,7 +38,7 @@ def _is_secret(name: object, value: Any) -> bool:
 def hidden(body: Any) -> Any:
     """A JSON value with `HIDDEN` under each name that stands for a secret, at any depth."""
     if isinstance(body, Mapping):
-        return {name: HIDDEN if _is_secret(name, value) else hidden(value) for name, value in body.items()}
+        return {name: HIDDEN if _is_secret(name, value, body) else hidden(value) for name, value in body.items()}
     return [hidden(item) for item in body] if isinstance(body, list | tuple) else body
 
 
@@ -38,7 +46,7 @@ def secrets_in(body: Any, *, secret: bool = False) -> Iterator[str]:
     """The texts that `hidden` takes out."""
     if isinstance(body, Mapping):
         for name, value in body.items():
-            yield from secrets_in(value, secret=secret or _is_secret(name, value))
+            yield from secrets_in(value, secret=secret or _is_secret(name, value, body))
     elif isinstance(body, list | tuple):
         for item in body:
             yield from secrets_in(item, secret=secret)
