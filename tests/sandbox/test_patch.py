@@ -87,6 +87,19 @@ async def test_a_file_that_the_user_adds_during_a_command_is_not_taken_for_the_m
         assert b"user" not in await box.input_patch()
 
 
+@pytest.mark.parametrize("stays", [True, False])
+async def test_such_a_file_stays_out_when_the_user_removes_it_or_the_model_goes_on_with_it(repository, lay, stays):
+    async with open_sandbox(SandboxSettings((repository,))) as box:
+        command = "cd input/app; echo go; until grep -qs user late; do sleep 0.01; done; echo model >>late"
+        await box.run(command, on_output=lambda text: lay("app", {"late": "user\n"}), timeout=20)
+        if not stays:
+            (repository / "late").unlink()
+        for command in ("echo more >>late", "mv late later", "mv a moved; echo own >new"):
+            assert b"user" not in await box.input_patch()
+            await box.run(command)
+        assert list(split(await box.input_patch())) == ["a", "moved", "new"]
+
+
 async def test_deleting_everything_shows_no_secret_and_nothing_ignored(repository):
     patch = await patch_after("cd app; rm -rf .git .gitignore build a", repository)
     assert list(split(patch)) == [".gitignore", "a", "build/kept"]
@@ -117,6 +130,8 @@ async def test_earlier_changes_join_an_edit_that_the_user_made_nearby(lay):
     patch = await patch_after("cd app; sed -i s/2/two/ a; echo x >>same", app)
     lay("app", {"a": "1\n2\n3\nuser\n"})
     assert await seen_after(patch, "cat app/a; wc -l <app/same", app) == "1\ntwo\n3\nuser\n10\n"
+    lay("app", {"a": "one\n2\nthree\n"})
+    assert await seen_after(patch, "cat app/a", app) == "one\ntwo\nthree\n"
 
 
 NAME = st.binary(min_size=1, max_size=12).filter(lambda name: b"\0" not in name).map(os.fsdecode)

@@ -71,6 +71,10 @@ class Machine(ABC):
         """Whether a name that the user has added to an input since the start would show inside."""
         return False
 
+    def came_from_inputs(self, name: str) -> bool:
+        """Whether a changed file is known to have begun as one of the inputs, under this name or another."""
+        return False
+
     def check_intact(self) -> None:
         """Files that have gone with the cache must not pass for files that the model has deleted."""
         if not all(

@@ -115,6 +115,13 @@ class Original:
             raise UnknownError(name)
         return entry
 
+    def may_have_had(self, name: str) -> bool:
+        """Whether the user has added or removed anything, since the start, in the folder where a name would lie."""
+        for folder in reversed(above(name)):
+            with suppress(OSError):
+                return self.given.locate(folder).stat().st_ctime_ns > self._taken
+        return False
+
     def names_under(self, folder: str, skip: set[str]) -> Iterator[str]:
         """What lay in a folder, at any depth, less what lay in `.git` and the folders to skip."""
         if folder in skip or folder.endswith("/.git"):

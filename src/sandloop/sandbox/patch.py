@@ -12,7 +12,7 @@ from sandloop.sandbox import sections
 from sandloop.sandbox.ignoring import RULES, Ignoring
 from sandloop.sandbox.inputs import writable
 from sandloop.sandbox.machine import Machine
-from sandloop.sandbox.originals import UnknownError
+from sandloop.sandbox.originals import Original, UnknownError
 from sandloop.sandbox.plan import within
 from sandloop.sandbox.snapshot import digest_of, put
 from sandloop.sandbox.survey import FOLDER, GONE, NEW_FOLDER, Survey
@@ -62,6 +62,8 @@ class Changes:
         self._seen = Survey()
         self._touched: set[str] = set()
         self._before: dict[str, Entry | None] = {}
+        self._unknown: set[str] = set()  # Files that may hold what the user wrote after the start.
+        self._gone: set[str] = set()  # In the latest update.
         self._diffed: dict[str, object] = {}  # What each section was made from.
 
     async def begin(self) -> None:
@@ -136,6 +138,7 @@ class Changes:
             ):  # In a lower layer.
                 changed.update(other for other in survey.marks if other.startswith(f"{name}/"))
         self._touched |= changed
+        self._gone = {name for name in changed if survey.marks.get(name, GONE).kind == GONE.kind}
         counted = self._ignoring.counted(changed, survey)
         for name in changed - counted:
             self._set(name, None, None)
@@ -157,6 +160,7 @@ class Changes:
         try:
             old = self._old(name)
         except UnknownError:
+            self._unknown.add(name)
             return self._set(name, None, None, "changed both in the sandbox and outside it")
         if not (old or new) or name == self._base[:-1]:
             return self._set(name, None, None)
@@ -182,7 +186,10 @@ class Changes:
         """What the model got. The user's own file is copied as soon as it is needed, while it still is that."""
         if name in self._before or not (original := self._originals.get(name.partition("/")[0])):
             return self._before.get(name)
-        entry = original.at(name, may_be_new=self._machine.sees_new(name))
+        may_be_new = self._machine.sees_new(name)
+        entry = original.at(name, may_be_new=may_be_new)
+        if name in self._unknown or (not entry and self._was_the_users(name, original, may_be_new)):
+            raise UnknownError(name)
         entry = entry if entry and _is_content(entry) else None
         if entry and entry.kind == "file" and original.is_lent(name) and entry.size <= FILE_BYTES:
             entry.save(copy := self._folder / f"before-{len(self._before)}")
@@ -190,6 +197,17 @@ class Changes:
             entry = stored(entry, copy)
         self._before[name] = entry
         return entry
+
+    def _was_the_users(self, name: str, original: Original, may_be_new: bool) -> bool:
+        """Of a file that is new in the sandbox, and yet began as an input's.
+
+        Either the model has moved another file there, or it has changed one of the user's that is gone again.
+        """
+        if not self._machine.came_from_inputs(name):
+            return False
+        if self._gone:
+            return not self._gone.isdisjoint(self._unknown)
+        return (may_be_new or original.is_lent(name)) and original.may_have_had(name)
 
     def _set(self, name: str, section: bytes | None, state: object, left_out: str = "") -> None:
         for known in (self.sections, self._diffed, self.left_out):

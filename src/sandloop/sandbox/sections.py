@@ -79,6 +79,14 @@ def differences(folder: Path) -> dict[str, bytes]:
     return split(done.stdout)
 
 
+def _ever_looser(section: bytes) -> Iterator[tuple[str, ...]]:
+    """Options of `git apply`. With no lines around it, only a change that replaces lines can be placed."""
+    yield ()
+    yield "-C1", "--unidiff-zero"
+    if all(b"\n-" in hunk for hunk in section.split(b"\n@@ ")[1:]):
+        yield "-C0", "--unidiff-zero"
+
+
 def apply(folder: Path, sections: dict[str, bytes], names: dict[str, str]) -> None:
     """Change the numbered files in a folder, unless they have their changes already. `names` are for messages."""
 
@@ -95,7 +103,10 @@ def apply(folder: Path, sections: dict[str, bytes], names: dict[str, str]) -> No
             exact.append(section)
         elif not ids or now.startswith(ids[-1][1]) or not applies(section, "--reverse", "--check"):
             continue  # From `--setup`, or from the user.
-        elif applies(section) and applies(section, "-C1", "--unidiff-zero"):  # The user has edited it nearby.
-            raise UsageError(f"the earlier changes no longer fit the input {names[number]}; start a new run instead")
+        elif all(applies(section, *options) for options in _ever_looser(section)):  # The user has edited it.
+            raise UsageError(
+                f"the earlier changes no longer fit the input {names[number]}, which has changed in the same place; "
+                "put that file back as it was, or apply what you want of changes.patch and start a new run"
+            )
     if exact and (complaint := applies(b"".join(exact))):
         raise ValueError(complaint.decode(errors="replace").strip().splitlines()[-1].removeprefix("error: "))

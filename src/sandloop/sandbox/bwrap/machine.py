@@ -129,6 +129,9 @@ class Bubble(Machine):
         mask = self._layout.masks.get(name.partition("/")[0])
         return bool(mask and mask.lets_through(name))
 
+    def came_from_inputs(self, name: str) -> bool:
+        return self._layout.is_copied_up(name)
+
     async def ready(self) -> None:
         await super().ready()
         for mask in self._layout.masks.values():

@@ -15,6 +15,7 @@ from sandloop.sandbox.plan import Plan
 from sandloop.sandbox.tree import above
 
 OPAQUE = "user.overlay.opaque"  # On a folder of a layer: what lower layers have in it does not show.
+ORIGIN = "user.overlay.origin"  # On a file of a layer: it began as a copy from a lower one.
 
 
 class Layout:
@@ -58,6 +59,14 @@ class Layout:
         """The layers over a mounted input, lowest first."""
         layers = (layer / part(self._mount_of(original)) for layer in (*self._stack.layers, self.upper))
         return [layer for layer in layers if layer.exists()]
+
+    def is_copied_up(self, name: str) -> bool:
+        """Of a name in the input folder."""
+        top, _, rest = name.partition("/")
+        with suppress(OSError):
+            path = self.upper / part(f"{self._plan.folders.input_dir}/{top}") / rest
+            return top in self.masks and ORIGIN in os.listxattr(path, follow_symlinks=False)
+        return False
 
     def _mount_of(self, original: Original) -> str:
         return f"{self._plan.folders.input_dir}/{original.given.name}"
