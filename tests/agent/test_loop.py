@@ -35,7 +35,13 @@ def test_the_answer_file_wins_over_the_last_text(run, scripted):
 
 @pytest.mark.parametrize(
     ("arguments", "answer"),
-    [({"answer": "42"}, "42"), ({"answer": [4, 2]}, "[4, 2]"), ({"final_answer": 0}, "0"), ({"summary": "Done."}, "7")],
+    [
+        ({"answer": "42"}, "42"),
+        ({"answer": [4, 2]}, "[4, 2]"),
+        ({"final_answer": 0}, "0"),
+        ({"summary": "Done."}, "7"),
+        ({"answer": "See answer.txt."}, "7"),
+    ],
 )
 def test_the_answer_that_submit_is_given_is_the_answer(run, scripted, arguments, answer):
     server = scripted(bash("echo 7 >output/answer.txt"), Say("So:", [("submit", arguments)]))

@@ -181,6 +181,21 @@ def test_going_on_from_a_damaged_folder_names_the_file(scripted, name, content):
     assert name in said
 
 
+@pytest.mark.parametrize(
+    ("lost", "said"),
+    [(None, ""), ("changes.patch", "changes.patch is missing"), ("files/b", "0 of the 1"), ("saved", "last turn")],
+)
+def test_what_a_killed_runs_folder_lacks_is_told_to_the_user_and_the_model(scripted, events_in, lost, said):
+    server = scripted(WORK, "one", "two")
+    folder = run(server)[0].folder
+    events = [{name: value for name, value in event.items() if name != lost} for event in events_in(folder)[:-2]]
+    (folder / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
+    for name in filter(None, ("result.json", lost)):
+        (folder / name).unlink(missing_ok=True)
+    warnings = run(server, continue_=folder)[1]
+    assert said in warnings and bool(warnings) == bool(lost) == ("has been lost" in json.dumps(server.requests[-1]))
+
+
 @pytest.mark.parametrize("key", ["placeholder", "interventions", "1234567890", "sk-no-key-required"])
 def test_a_stand_in_for_a_key_is_an_ordinary_word(scripted, monkeypatch, events_in, key):
     monkeypatch.setenv("OPENAI_API_KEY", key)

@@ -28,7 +28,7 @@ NEW_SANDBOX = (
     "ignores, and so are the regular files in the output folder. Other files, added packages and the shell's state "
     "are gone.)"
 )
-LOST = "(The user has removed or changed some of that work since, so look before you rely on it.)"
+LOST = "(Some of that work has been lost or changed since, so look before you rely on it.)"
 _ONLINE = "Explore it, and install what you need."
 _OFFLINE = "Explore it. It has no network{but}, so work with the programs that are there."
 # Where modes are compared, only the task says what form the answer takes.

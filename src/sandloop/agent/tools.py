@@ -87,7 +87,9 @@ class SandboxTools:
                 answer = await self._box.read(f"{self._folders.output_dir}/answer.txt", limit=ANSWER_BYTES)
         submitted, self._submitted = self._submitted, SubmitArguments(answer=None)
         written = answer.decode("utf-8-sig", errors="replace").strip()
-        yield Handover(submitted.given() or written or submitted.stray(), has_files, objection)
+        given = submitted.given()
+        points_to_the_file = written and "answer.txt" in (given or "")
+        yield Handover(written if points_to_the_file else given or written or submitted.stray(), has_files, objection)
 
     async def _with_news(self, text: str) -> str:
         return "\n".join([text, *(f"[sandbox: {note}]" for note in await self._box.news())])

@@ -17,7 +17,7 @@ from sandloop.core.events import Event, Intervention, Network, Notice, Output, P
 from sandloop.core.messages import Call, Reply, ToolResult, User
 from sandloop.core.toolbox import BASH, EDITOR
 from sandloop.runs import Result
-from sandloop.runs.folder import FILES, PATCH
+from sandloop.runs.folder import EVENTS, FILES, PATCH
 from sandloop.sandbox import apply_command
 
 HEAD_LINES = 20  # Of a command's output, printed as they come. The rest passes through the live view.
@@ -134,6 +134,8 @@ class Terminal:
         self._console.print(Text.assemble((label, f"bold {colour}"), (f": {' · '.join(facts)}", "dim")))
         if result.stop_reason == "blocked":
             self._print(result.error or "", "yellow")
+        if not os.path.exists(result.folder / EVENTS):  # It was removed, and the error says where the work is.
+            return
         for name in result.files[:LISTED_FILES]:
             self._print(f"  {result.folder / FILES / name}".replace("\n", "\\n"))
         if len(result.files) > LISTED_FILES:

@@ -16,7 +16,7 @@ from typing import Any
 
 from sandloop.core.errors import SandboxError, SaveError, UsageError
 from sandloop.core.events import Event, Live, StopReason
-from sandloop.core.messages import Reply, Usage
+from sandloop.core.messages import Reply, ToolResult, Usage
 from sandloop.core.sandbox import Workspace
 from sandloop.core.secrets import blanked, looks_like_a_key
 from sandloop.runs.writing import DRAFT_SUFFIX, Rewritten, write_atomically
@@ -99,6 +99,8 @@ class RunFolder:
             return
         fields = asdict(replace(event, sample=None) if isinstance(event, Reply) else event)
         fields.pop("sample", None)
+        if isinstance(event, ToolResult):  # A run that is killed has no other record of what its folder held.
+            fields["saved"] = {"files": len(self.files), "patch_bytes": self.patch_bytes}
         self._append(self._encoded({"type": fields.pop("type"), "time": round(time.time(), 3), **fields}))
 
     def _append(self, lines: bytes) -> None:

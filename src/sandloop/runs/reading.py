@@ -150,7 +150,7 @@ class Earlier:
     def gaps(self) -> dict[Path, str]:
         """The files that are not as the run left them, each with what is wrong. A user may have meant that."""
         if not self.end:
-            return {}
+            return self._gaps_after_a_kill()
         gaps = {}
         if self.end.patch_bytes and (size := len(self.patch())) != self.end.patch_bytes:
             gaps[self.folder / PATCH] = "has changed" if size else "is missing"
@@ -159,6 +159,20 @@ class Earlier:
             return gaps | {path: "is missing" for path in paths if not path.exists()}
         except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
             return gaps | {self.folder / RESULT: "is missing" if isinstance(error, FileNotFoundError) else "is damaged"}
+
+    def _gaps_after_a_kill(self) -> dict[Path, str]:
+        """The step that was under way may have been saved too, so sizes cannot be compared."""
+        saved: Any = {}
+        with suppress(OSError, ValueError), (self.folder / EVENTS).open("rb") as lines:
+            for line in lines:
+                if line.startswith(b'{"type": "result"'):
+                    saved = json.loads(line).get("saved")
+        if not isinstance(saved, dict):
+            return {self.folder: "lacks the work of its last turn, which its release saved only at the end"}
+        gaps = {self.folder / PATCH: "is missing"} if saved.get("patch_bytes") and not self.patch() else {}
+        if isinstance(count := saved.get("files"), int) and (now := len(list(self.output_files()))) < count:
+            gaps[self.folder / FILES] = f"has {now} of the {count} files that it had"
+        return gaps
 
     def clear_drafts(self) -> None:
         """Remove what a kill has left half written."""
