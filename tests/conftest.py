@@ -9,6 +9,24 @@ import pytest
 
 from tests.scripted import Scripted
 
+ENGINES = ("podman", "docker")
+LONGEST = ("tests/sandbox/test_ordinary_user.py", *ENGINES, "tests/train")
+
+
+def group_of(item):
+    """Tests that share something slow to start run in one worker: an engine, PyTorch, or a file's fixtures."""
+    kind = item.callspec.params.get("kind") if hasattr(item, "callspec") else None
+    file = item.nodeid.partition("::")[0]
+    return kind if kind in ENGINES else "tests/train" if file.startswith("tests/train/") else file
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+    yield
+    items.sort(key=lambda item: group_of(item) not in LONGEST)  # So that no worker is left with a long one at the end.
+
 
 @pytest.fixture(scope="session")
 def shared_data():
