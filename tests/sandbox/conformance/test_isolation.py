@@ -51,7 +51,8 @@ async def test_privileges_are_dropped_and_changes_stay_inside(start, kind):
     assert not os.path.exists(name)
 
 
-async def test_the_memory_limit_covers_the_whole_sandbox(start):
+async def test_the_memory_limit_covers_the_whole_sandbox(start, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     async with start(memory="200m") as box, start() as other:
         assert (await box.run("perl -e '$x = \"x\" x shift; print 1' 20000000")).output == "1"
         for command in (f"{HOG} 400000000", f"for n in 1 2 3 4 5 6 7 8; do {HOG} 40000000 & done; wait -n"):
@@ -60,6 +61,7 @@ async def test_the_memory_limit_covers_the_whole_sandbox(start):
             assert "memory limit of 200m (--memory)" in done.output
         await box.run("kill -9 $(jobs -p); wait")
         assert (await box.run("echo on")).output == (await other.run("echo on")).output == "on\n"
+    assert not list(tmp_path.iterdir())
 
 
 async def test_a_background_job_that_a_limit_kills_is_named_in_the_next_result(start):

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -52,8 +53,10 @@ class Engine:
         self, arguments: Sequence[str], stdin: Stream, stdout: Stream, stderr: Stream
     ) -> asyncio.subprocess.Process:
         """In a session of its own, so that Ctrl-C reaches sandloop alone."""
+        # At the memory limit, Podman's monitor makes a file named `oom` in its working folder. In this one it cannot.
+        folder = "/proc" if self.kind == "podman" and sys.platform == "linux" else None
         return await asyncio.create_subprocess_exec(
-            self.kind, *arguments, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+            self.kind, *arguments, stdin=stdin, stdout=stdout, stderr=stderr, cwd=folder, start_new_session=True
         )
 
     async def call(self, *arguments: str, stdin: Stream = subprocess.DEVNULL) -> str:
