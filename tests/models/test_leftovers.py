@@ -116,6 +116,7 @@ async def test_several_calls_are_read_in_order_and_none_without_the_rest():
         "Six sevens. Maybe 41? No.</think>",
         "[THINK]Maybe 41?[/THINK]\n",
         "<thought>Maybe 41?</thought>",
+        "<thinking>Maybe 41?</thinking>\n",
         "<|channel>thought\nMaybe 41?<channel|>",
         "analysisMaybe 41?assistantfinal",
         "Maybe 41? Try\n```py\nNo.</think>",

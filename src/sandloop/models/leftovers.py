@@ -38,10 +38,12 @@ _NAME_KEYS = ("name", "tool", "tool_name", "action", "function")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input")
 _REASONING_ENDS = re.compile(
     r"(?P<code>```(?s:.*?)```|`(?! )[^`\n]{1,500}`)"  # Reasoning may well leave a backtick open.
-    r"|</(?:\w{1,8}:)?(?:think|thought)>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>"
+    r"|</(?:\w{1,8}:)?(?:think(?:ing)?|thought)>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>"
     r"|<\|channel\|>final<\|message\|>|<channel\|>|(?<![ \"'])assistantfinal"
 )
-_REASONING_MARKS = re.compile(r"<(?:\w{1,8}:)?(?:think|thought)>|<\|channel>thought|\[THINK\]|◁think▷|<\|[\w]{1,20}\|>")
+_REASONING_MARKS = re.compile(
+    r"<(?:\w{1,8}:)?(?:think(?:ing)?|thought)>|<\|channel>thought|\[THINK\]|◁think▷|<\|[\w]{1,20}\|>"
+)
 _DECODER = json.JSONDecoder(strict=False)
 _MOST_TRIES = 200  # Each may read to the end of the text.
 
@@ -174,7 +176,7 @@ def prose(text: str, calls: Iterable[Found]) -> str:
 
 def reasoning_ends(text: str) -> Iterator[re.Match[str]]:
     """Each mark that closes reasoning. Many chat templates open it themselves, so there may be no mark for that."""
-    if re.search(r"think[>▷]|THINK|<\||thought>|assistantfinal", text):
+    if re.search(r"think(?:ing)?[>▷]|THINK|<\||thought>|assistantfinal", text):
         yield from (match for match in _REASONING_ENDS.finditer(text) if not match["code"])
 
 
