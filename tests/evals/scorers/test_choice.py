@@ -12,6 +12,7 @@ from sandloop.evals.scorers.choice import choice, chosen
         ("(D).", "D"),
         ("I", "I"),
         ("Option D", "D"),
+        ("(A) tempts. <answer> D </answer>", "D"),
         ("D) a state of matter", "D"),
         ("(D) Vitamin A", "D"),
         ("D. Hepatitis B", "D"),

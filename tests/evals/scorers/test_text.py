@@ -10,6 +10,7 @@ from sandloop.evals.scorers.text import exact, f1, rouge_l
         ("  the **Eiffel**  Tower.\n", "Eiffel tower", 1),
         ("It lies on the Seine.\nAnswer: Paris\nI am sure.", "Paris", 1),
         (r"\boxed{\text{Paris}}", "Paris", 1),
+        ("Not <answer>Lyon</answer>.\n<answer>Paris</answer>", "Paris", 1),
         ("STRASSE", "Straße", 1),
         ("Paris or Lyon", "Paris", 0),
         ("-5", "5", 0),

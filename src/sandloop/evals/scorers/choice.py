@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 
 from sandloop.evals.options import Options
-from sandloop.evals.scorers.extract import ANSWER_WORDS, boxed, final_answer, visible
+from sandloop.evals.scorers.extract import ANSWER_WORDS, boxed, final_answer, offered
 from sandloop.evals.scorers.text import overlap_f1
 
 _TAIL = 20_000  # Characters. A choice is stated near the end.
@@ -84,7 +84,7 @@ def read_letters(truth: str) -> set[str]:
 
 def chosen(answer: str, options: Options = Options()) -> set[str]:  # noqa: B008
     """The letters that an answer settles on, by the clearest sign that it gives; none if it gives no sign."""
-    marked = visible(answer).strip()[-_TAIL:]
+    marked = offered(answer).strip()[-_TAIL:]
     final = final_answer(marked).strip("*` ")
     if len(named := options.named(final)) == 1 and final.upper().rstrip(".") not in options.by_letter:
         return named

@@ -28,6 +28,13 @@ def visible(answer: str) -> str:
     return rest.lstrip() if found else answer
 
 
+def offered(answer: str) -> str:
+    """Where the final answer is to be found: in the last `<answer>` element, or else in all that is visible."""
+    text = visible(answer)
+    _, opened, inside = text.rpartition("</answer>")[0].rpartition("<answer>")
+    return (opened and inside.strip()) or text
+
+
 def boxed(answer: str) -> str | None:
     """What the last `\\boxed{}` holds. Boxes that "and" or a comma join to it are listed with it."""
     text = _MANGLED.sub(lambda found: "\\" + "abtnvfr"[ord(found[0]) - 7], answer)
@@ -61,7 +68,7 @@ def labelled(answer: str) -> str | None:
 
 def final_answer(answer: str) -> str:
     """The boxed or labelled part of an answer, or else all of it."""
-    text = visible(answer)
+    text = offered(answer)
     found = boxed(text) or labelled(text) or text.strip()
     words = re.fullmatch(r"\\(?:text|textbf|mathrm)\{([^{}]*)\}", found)
     return words[1].strip() if words else found

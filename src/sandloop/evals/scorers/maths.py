@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from sandloop.evals.scorers.extract import boxed, final_answer, labelled, visible
-from sandloop.evals.scorers.notation import FUNCTIONS, as_latex, bound_in_words, marked_up
+from sandloop.evals.scorers.extract import boxed, final_answer, labelled, offered
+from sandloop.evals.scorers.notation import FUNCTIONS, as_latex, bound_in_words, marked_up, simple_fractions
 from sandloop.evals.scorers.pool import Pool, TooSlowError
 from sandloop.evals.scorers.text import exact
 
@@ -19,7 +19,7 @@ _COMMAND = re.compile(
     rf"\\(?:begin|end)\{{\w+\}}|\\[A-Za-z]+|(?<![a-z])(?:{FUNCTIONS}|cbrt|inf|(?:math|numpy|sympy)(?=\.))\b"
 )
 _WORD = re.compile(r"[^\W\d_]{3}|[\u3040-\ud7af]|\b(?:is|or|so|to|of|it|no)\b", re.IGNORECASE)
-_PLAIN = str.maketrans("−–０１２３４５６７８９．⩾≧⩽≦＞＜ⅈ𝑖", "--0123456789.≥≥≤≤><ii")
+_PLAIN = str.maketrans("−–０１２３４５６７８９．⩾≧⩽≦＞＜ⅈ𝑖⁄", "--0123456789.≥≥≤≤><ii/")
 _ACCOUNTANTS = re.compile(r"\(\$?[\d.]+\)|\(\$?\d{1,3}(?:,\d{3})+\.\d+\)|[\d.,]+-")
 _PLACEHOLDERS = {"n/a", "na", "n.a.", "nan", "null", "tbd", "-", "--", "—", "?"}
 _verifier = Pool(Path(__file__).with_name("verifier.py"), "agree", CPU_SECONDS)
@@ -66,7 +66,7 @@ def _compare(answer: str, truth: str, tolerance: float) -> float:
 
 def _final(text: str, *, formula: bool = False) -> str:
     """The part of a text that holds its answer: a formula between dollar signs, or else words to search."""
-    text = visible(text).replace("\\$", "").translate(_PLAIN).strip()
+    text = simple_fractions(offered(text).replace("\\$", "").translate(_PLAIN).strip())
     box, label = boxed(text), labelled(text)
     part = box or (label and _STATEMENT.findall(label)[0]) or text
     bare = _DELIMITED.sub(r"\1", part.lstrip("*` \n").rstrip("*`. \n")).lstrip("$€£")

@@ -4,6 +4,7 @@ Left alone, that library drops what it does not know, and takes any upright lett
 """
 
 import re
+import unicodedata
 
 FUNCTIONS = r"sqrt|sin|cos|tan|cot|sec|csc|log|ln|exp|pi"
 
@@ -12,6 +13,9 @@ _SIGNS = str.maketrans(
 )
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:[ '’]\d{3})+(?:\.\d+)?")
+_FRACTION = re.compile(
+    r"(?:(?<![\w.,/^])(\d{1,9}) ?)?([¼-¾⅐-⅞])|(?<![\w.,/^])(\d{1,9}) (\d{1,3}/\d{1,3})(?![\w/^]|\.\d)"
+)
 _PYTHON = [  # What a program prints, as LaTeX.
     (re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)[eE]\+?(-?\d+)(?![\w.])"), r"\1 \\times 10^{\2}"),
     (re.compile(r"(?<=\S) ?(?:\*\* ?|\^(?=-?\d\d|-\d))(-?\d+(?:\.\d+)?|[a-z]\b)"), r"^{\1}"),
@@ -86,6 +90,20 @@ def as_latex(formula: str) -> str:
         times = r" \cdot " if _ENDS_IN_A_LETTER.search(found[4] or "") else ""
         formula = f"{found[1] or found[4]}{times}({found[2] or found[3] or found[5]})"
     return formula.replace("!=", r"\neq ") if formula.startswith("x !=") else formula
+
+
+def simple_fractions(text: str) -> str:
+    """With `7/2` for `3½` and `3 1/2`."""
+
+    def simple(found: re.Match[str]) -> str:
+        above, below = map(int, re.split("[/⁄]", unicodedata.normalize("NFKC", found[2] or found[4])))
+        if above >= below:
+            return found[0]
+        fraction = f"{int(found[1] or found[3] or 0) * below + above}/{below}"
+        neighbours = text[found.start() - 1 : found.start()] + text[found.end() : found.end() + 1]
+        return f"{{{fraction}}}" if re.search(r"[A-Za-z\d^/\\(π√]", neighbours) else fraction
+
+    return _FRACTION.sub(simple, text)
 
 
 def bound_in_words(statement: str) -> str | None:

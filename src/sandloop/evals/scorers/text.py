@@ -7,7 +7,7 @@ from collections import Counter
 from functools import cache
 from typing import Any
 
-from sandloop.evals.scorers.extract import final_answer, labelled, visible
+from sandloop.evals.scorers.extract import final_answer, labelled, offered
 
 _ARTICLES = {"a", "an", "the"}
 # Marks of prose and Markdown. Signs, decimal points and symbols tell answers apart (-5, 3.14, C++), so they stay.
@@ -23,7 +23,7 @@ def exact(answer: str, truth: str) -> float:
 
 def _readings(answer: str) -> list[str]:
     """The final answer and, since an explanation may follow a line "Answer: ...", that line alone."""
-    label = labelled(visible(answer))
+    label = labelled(offered(answer))
     return [final_answer(answer), *([label.partition("\n")[0]] if label else [])]
 
 
