@@ -83,9 +83,11 @@ async def test_a_reply_goes_on_from_a_prefix_without_the_ruled_out_token(model):
     assert other.sample.ids[3] != reply.sample.ids[3]
 
 
-async def test_a_prompt_longer_than_the_context_is_an_overflow(model):
+async def test_a_prompt_longer_than_the_context_is_an_overflow(model, caplog, monkeypatch):
+    monkeypatch.setattr(transformers.logging.get_logger(), "propagate", True)
     with pytest.raises(ContextOverflowError, match="8192"):
         await complete(model, Request([User("word " * 9000)]))
+    assert "indexing errors" not in caplog.text
 
 
 async def test_a_model_with_recurrent_layers_works_one_request_at_a_time(loaded):

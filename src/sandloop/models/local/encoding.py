@@ -52,8 +52,9 @@ class Encoder:
         return [*last.sample.prompt_ids, *sampled, *rest]
 
     def ids(self, text: str) -> list[int]:
-        parts = text.split(_BREAK)
-        return [token for part in parts for token in self._tokenizer.encode(part, add_special_tokens=False)]
+        # Not verbose, or it warns of indexing errors for a long text that never reaches the network.
+        parts = (self._tokenizer.encode(part, add_special_tokens=False, verbose=False) for part in text.split(_BREAK))
+        return [token for part in parts for token in part]
 
     def _render(self, turns: list[dict[str, Any]], tools: Sequence[Tool]) -> str:
         listed = [
