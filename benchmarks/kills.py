@@ -193,11 +193,13 @@ def edited(seed, folder):
 if __name__ == "__main__":
     runs = int(sys.argv[1]) if sys.argv[1:] else 200
     finished, edits = [], []
-    for trial, results in ((killed, finished), (edited, edits)):
-        for seed in range(runs):
-            with tempfile.TemporaryDirectory() as scratch:
-                results.append(trial(seed, Path(scratch)))
-    assert not list((cache.home() / "live").iterdir())
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as own_cache:  # Other programs' sandboxes are not leftovers.
+        os.environ["SANDLOOP_CACHE_DIR"] = own_cache
+        for trial, results in ((killed, finished), (edited, edits)):
+            for seed in range(runs):
+                with tempfile.TemporaryDirectory() as scratch:
+                    results.append(trial(seed, Path(scratch)))
+        assert not (leftovers := list((cache.home() / "live").iterdir())), leftovers
     print(f"{runs} killed runs lost nothing. By finished steps:", [finished.count(n) for n in range(STEPS + 1)])
     print(f"{runs} runs beside {sum(count for count, _ in edits):,} edits of the user's have none in their patch.")
     print(f"In {sum(not exact for _, exact in edits)} of them a file was left out of the patch, with a warning.")
