@@ -16,6 +16,7 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -90,7 +91,7 @@ def events(run):
     return []
 
 
-def forked(work, kill_after=None):
+def forked(work, wait_to_kill=None):
     """Gives the seconds that it took, and the processes that it had when it was killed."""
     began = time.monotonic()
     if not (pid := os.fork()):
@@ -101,8 +102,8 @@ def forked(work, kill_after=None):
             sys.excepthook(*sys.exc_info())
             os._exit(1)
     family = []
-    if kill_after is not None:
-        time.sleep(kill_after)
+    if wait_to_kill:
+        wait_to_kill()
         family = psutil.Process(pid).children(recursive=True)
         os.kill(pid, signal.SIGKILL)
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) in (0, -signal.SIGKILL)
@@ -114,15 +115,29 @@ def killed(seed, folder):
     chance = random.Random(seed)
     files = start_files(chance)
     commands, states = script(chance, files)
-    app, todo = lay(folder / "app", files), []
-    with Scripted(lambda _: bash(todo.pop(0)) if todo else "Done.", record=False) as server:
+    app, todo, asked = lay(folder / "app", files), [], []
+
+    def reply(_):
+        asked.append(time.monotonic())
+        return bash(todo.pop(0)) if todo else "Done."
+
+    def wait_to_kill():
+        """Starting takes longer than all the steps, so three kills in four are timed from the first request."""
+        if seed % 4:
+            while not asked:
+                time.sleep(0.001)
+        time.sleep(chance.uniform(0, working if seed % 4 else whole))
+
+    with Scripted(reply, record=False) as server:
         options = {**server.options, "network": "off"}
         todo += commands
         whole, _ = forked(lambda: sandloop.run("Go.", inputs=[app], out=folder / "whole", **options))
+        working = time.monotonic() - asked[0]
+        asked.clear()
         assert saved(folder / "whole", files, folder / "check") == states[-1]
         todo += commands
         first, second, last = (folder / name for name in ("first", "second", "last"))
-        _, family = forked(lambda: sandloop.run("Go.", inputs=[app], out=first, **options), chance.uniform(0, whole))
+        _, family = forked(lambda: sandloop.run("Go.", inputs=[app], out=first, **options), wait_to_kill)
         finished = sum(event["type"] == "result" for event in events(first))
         left = saved(first, files, folder / "check")
         # Each file is as the last finished step left it or, if the next one had run, as that did.
@@ -132,7 +147,8 @@ def killed(seed, folder):
         if any(event["type"] == "user" for event in events(first)):
             time.sleep(0.05)  # For a request that was on its way.
             todo.clear()
-            family += forked(lambda: sandloop.run("On.", continue_=first, out=second), chance.uniform(0, whole / 2))[1]
+            pause = partial(time.sleep, chance.uniform(0, whole))
+            family += forked(lambda: sandloop.run("On.", continue_=first, out=second), pause)[1]
             earlier = second if events(second) else first
             forked(lambda: sandloop.run("On.", continue_=earlier, out=last))
             assert saved(last, files, folder / "check") == left, seed
