@@ -123,9 +123,9 @@ def killed(seed, folder):
 
     def wait_to_kill():
         """Starting takes longer than all the steps, so three kills in four are timed from the first request."""
-        if seed % 4:
-            while not asked:
-                time.sleep(0.001)
+        deadline = time.monotonic() + 60
+        while seed % 4 and not asked and time.monotonic() < deadline:
+            time.sleep(0.001)
         time.sleep(chance.uniform(0, working if seed % 4 else whole))
 
     with Scripted(reply, record=False) as server:
