@@ -36,14 +36,13 @@ _CLOSED = re.compile(r"</\S{0,10}(?:function|invoke|tool_call)>")
 _MARKUP = re.compile(rf"{_TOKEN}|</?[\w:｜]{{0,30}}(?:function|invoke|calls?)>|\A[\s\],]+|\[\Z|\A```")
 _NAME_KEYS = ("name", "tool", "tool_name", "action", "function")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input")
+_REASONING_TAG = r"(?:\w{1,8}:)?(?:think(?:ing)?|thought)"
 _REASONING_ENDS = re.compile(
     r"(?P<code>```(?s:.*?)```|`(?! )[^`\n]{1,500}`)"  # Reasoning may well leave a backtick open.
-    r"|</(?:\w{1,8}:)?(?:think(?:ing)?|thought)>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>"
+    rf"|</{_REASONING_TAG}>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>"
     r"|<\|channel\|>final<\|message\|>|<channel\|>|(?<![ \"'])assistantfinal"
 )
-_REASONING_MARKS = re.compile(
-    r"<(?:\w{1,8}:)?(?:think(?:ing)?|thought)>|<\|channel>thought|\[THINK\]|◁think▷|<\|[\w]{1,20}\|>"
-)
+_REASONING_MARKS = re.compile(rf"<{_REASONING_TAG}>|<\|channel>thought|\[THINK\]|◁think▷|<\|[\w]{{1,20}}\|>")
 _DECODER = json.JSONDecoder(strict=False)
 _MOST_TRIES = 200  # Each may read to the end of the text.
 
