@@ -10,8 +10,8 @@ import numpy
 from scipy import stats
 from scipy.special import ndtr
 
-from sandloop.evals.intervals import score_interval
-from sandloop.evals.summary import paired
+from sandloop.evals.analysis.intervals import score_interval
+from sandloop.evals.analysis.summary import paired
 
 DESIGNS = [(30, 16), (30, 1), (100, 4), (300, 1)]
 LEAST_COVERAGE = 0.93

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import sandloop
-from sandloop.evals.compare import compare
-from sandloop.evals.summary import summarise_lines
+from sandloop.evals.analysis.compare import compare
+from sandloop.evals.analysis.summary import summarise_lines
 from sandloop.runs.applying import prepare_merge
 from sandloop.viewer.pages import standalone_page
 from tests.evals.helpers import doubler, number_in

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from sandloop.runs.session import Session
     from sandloop.sandbox.blocking import BlockingSandbox, BlockingSnapshot
     from sandloop.store.run import Result
-    from sandloop.store.summary import Difference, ModeSummary, Summary
+    from sandloop.store.summary import Difference, Group, ModeSummary, Summary
     from sandloop.tasks.task import Episode, Task
 else:
 
@@ -89,7 +89,7 @@ _HOMES = {
     "runs.session": ("Session",),
     "sandbox.blocking": ("BlockingSandbox", "BlockingSnapshot"),
     "store.run": ("Result",),
-    "store.summary": ("Difference", "ModeSummary", "Summary"),
+    "store.summary": ("Difference", "Group", "ModeSummary", "Summary"),
     "tasks.task": ("Episode", "Task"),
 }
 
@@ -108,6 +108,7 @@ __all__ = [
     "Executed",
     "Finished",
     "FullSandbox",
+    "Group",
     "Image",
     "Intervention",
     "Message",

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from sandloop.core.errors import UsageError
+from sandloop.evals.analysis.compare import compare
 from sandloop.evals.api import evaluate
-from sandloop.evals.compare import compare
 from tests.evals.helpers import doubler, number_in, write_rows
 
 

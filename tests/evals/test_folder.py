@@ -9,10 +9,10 @@ import pytest
 
 from sandloop.core.errors import SandloopError, UsageError
 from sandloop.evals import runner
-from sandloop.evals.compare import compare
+from sandloop.evals.analysis.compare import compare
+from sandloop.evals.analysis.summary import summarise, summarise_lines
 from sandloop.evals.journal import open_journal
 from sandloop.evals.plan import plan_from
-from sandloop.evals.summary import summarise, summarise_lines
 from sandloop.store.evaluation import read_settings
 from sandloop.viewer.pages import standalone_page
 from tests.evals.helpers import doubler, doubling, number_in, results_in, scores_in

@@ -9,7 +9,8 @@ from sandloop.core.settings import ModelSettings
 from sandloop.governor.model import GovernedModel
 from sandloop.models import open_model
 from sandloop.runs.options.settings import settings_from
-from sandloop.tasks.episode import Job, play
+from sandloop.tasks.episode import play
+from sandloop.tasks.job import Job
 from tests.governor.helpers import bans
 
 

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 import sandloop
-from sandloop.evals.summary import summarise_lines
+from sandloop.evals.analysis.summary import summarise_lines
 from sandloop.viewer.pages import standalone_page
 from tests.scripted import Say, Scripted, bash, editor
 from tests.serve.launching import chromium, running

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from sandloop.core.errors import UsageError
-from sandloop.evals.summary import summarise_lines
+from sandloop.evals.analysis.summary import summarise_lines
 from sandloop.viewer.pages import Place, render
 
 TESTS = Path(__file__).parents[1]

@@ -78,6 +78,20 @@ def of_programs(folders: Folders) -> Turns:
     )
 
 
+def of_chores(folders: Folders) -> Turns:
+    """For tasks that ask for a change, and not for an answer. The image may have no Python."""
+    return (
+        User("The server's port in /srv/example must be 9000."),
+        *_step("bash", "grep -rn port /srv/example", "/srv/example/app.conf:4:port = 80"),
+        *_step(
+            "bash",
+            "cd /srv/example && sed -i 's/^port = .*/port = 9000/' app.conf && grep port app.conf",
+            "port = 9000",
+        ),
+        Reply("The port in /srv/example/app.conf is now 9000."),
+    )
+
+
 def _worked(task: str, language: str, code: str, output: str, answer: str = "") -> Turns:
     return User(task), *_step(language, code, output), Reply(answer or output)
 

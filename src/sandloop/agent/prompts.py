@@ -142,6 +142,20 @@ could not do or confirm.
 - In a conversation, a greeting or a question about your earlier work needs no command.""",
     instance_prompt=SANDBOX.instance_prompt,
 )
+# For a task that brings its own image, and is graded by the state in which it is left. The folders are Harbor's logs.
+MACHINE = Prompt(
+    system_prompt="""\
+You have a Linux computer of your own, with bash. Explore it, and install what you need.
+Carry the task out on this computer. What counts is the state that you leave it in: its files, its settings and the \
+programs that are still running. Nobody is there to answer questions.
+Look at what is there before you change it. Use exactly the paths, names and formats that the task gives. Start a \
+service in the background, with its output in a file. Read each output, and if something fails, find the cause and \
+mend it. Before you finish, test every requirement of the task.
+When you have finished, reply without a call, and say briefly what you did.""",
+    instance_prompt=SANDBOX.instance_prompt,
+    folders=Folders("/logs/agent", "/logs/agent/input", "/logs/artifacts"),
+    shown=examples.of_chores,
+)
 NAMED = {"short": SHORT, "full": FULL}
 PLAIN = Prompt(system_prompt="Work through the task with care, and end your reply with the final answer.")
 

@@ -17,6 +17,8 @@ FORMER_EMBEDDED_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"  # What bega
 EXAMPLE_MODEL = "openai:gpt-6.1-sol"  # What messages and the manual name. A test holds them to it.
 
 Mode = Literal["sandbox", "plain"]
+EvalMode = Literal[Mode, "solution", "untouched"]
+CHECKS = ("solution", "untouched")  # The modes that have no model, and check the tasks themselves.
 ToolCalls = Literal["auto", "native", "text"]
 SandboxKind = Literal["auto", "bwrap", "docker", "podman", "gvisor"]
 NetworkMode = Literal["off", "packages", "open"]
@@ -114,6 +116,22 @@ class Folders:
 
 
 @dataclass(frozen=True, slots=True)
+class Terms:
+    """What a task asks of its sandbox. They narrow the user's options, never widen them, and leave builds alone.
+
+    The image then means what it does in Docker, with its WORKDIR, USER and ENTRYPOINT.
+    """
+
+    image: str = ""  # A name, and never a path. It stands for the option.
+    workdir: str = ""  # This and the next are in place of the image's.
+    user: str = ""
+    memory: int | None = None  # Bytes.
+    disk: int | None = None
+    cpus: float | None = None
+    hosts: tuple[str, ...] | None = None  # No others are reached. Names, `*.NAME`, addresses or ranges.
+
+
+@dataclass(frozen=True, slots=True)
 class SandboxSettings(Settings):
     """What a sandbox holds and what it may do."""
 
@@ -172,6 +190,7 @@ class SandboxSettings(Settings):
     )
     protect: tuple[str, ...] = ()  # Paths under the working folder that nothing can change, move or remove.
     folders: Folders = Folders()
+    terms: Terms | None = None
     kept: Path | None = None  # A sandbox that was saved with these settings, so it stands for `image` and `setup`.
 
 

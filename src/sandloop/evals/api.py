@@ -1,19 +1,19 @@
 """`sandloop.evaluate`."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from sandloop.core.concurrency.blocking import wait_for
 from sandloop.core.concurrency.listening import Relay
-from sandloop.core.errors import UsageError
 from sandloop.core.events import AnyListener
 from sandloop.evals.plan import plan_from
 from sandloop.evals.runner import run_evaluation
 from sandloop.runs.api import has_async_parts
 from sandloop.runs.options.keywords import ManyRunsOptions
 from sandloop.store.summary import Summary
+from sandloop.tasks.task import Task
 
 
 class EvaluationOptions(ManyRunsOptions, total=False):
@@ -25,10 +25,13 @@ class EvaluationOptions(ManyRunsOptions, total=False):
     limit: int | None
     jobs: int | None
     ray: str | None
+    column: Mapping[str, str] | Sequence[str] | None
+    by: str | None
+    budget: float | None
 
 
 def evaluate(
-    data: str | PathLike[str],
+    data: str | PathLike[str] | Iterable[Mapping[str, Any] | Task],
     *,
     out: str | PathLike[str] | None = None,
     on_event: AnyListener | None = None,
@@ -36,12 +39,11 @@ def evaluate(
 ) -> Summary:
     """Run a data set with and without the sandbox. The keywords are the options of `sandloop eval`.
 
+    `data` may also be any iterable of rows or of `Task`s, such as a `datasets.Dataset`.
     `scorer` may also be a plain or async function: of the answer and the ground truth, or of one `Episode`.
     Runs that fail are counted in each mode's `errors`. A wrong option or row raises `UsageError` before anything runs.
     `on_event` gets the evaluation's notices, and the events of all runs on this machine as they interleave.
     """
-    if not isinstance(data, str | PathLike):
-        raise UsageError(f"evaluate takes a file, a task folder or a benchmark's name, not {type(data).__name__}")
     folder, relay = Path(out).expanduser() if out else None, Relay.to(on_event)
     plan = plan_from(data, out=folder, on_event=relay, **options)
 

@@ -9,6 +9,7 @@ from typing import Any
 from sandloop.core.errors import SaveError, UsageError
 from sandloop.core.events import Listener, Notice, ignore
 from sandloop.core.options import stored_defaults
+from sandloop.evals.executors.budget import cost_of
 from sandloop.runs.options.settings import KINDS
 from sandloop.store.evaluation import (
     FORMAT,
@@ -30,7 +31,8 @@ from sandloop.store.writing import DRAFT_SUFFIX, append_whole, replacing
 # The settings that may change between starts: they choose which runs are made, or where, and not how they go.
 # Files are known by their digests, so they may move.
 _MAY_CHANGE = {"data", "modes", "repeats", "limit", "base_url", "judge_base_url", "fingerprint", "inputs", "policy"}
-_MAY_CHANGE |= {"differences"}  # They follow from the rest.
+_MAY_CHANGE |= {"by", "budget"}
+_MAY_CHANGE |= {"differences", "refused"}  # They follow from the rest.
 # After a scorer or a judge has failed, these may be mended. The runs are kept, and all are scored anew.
 _SCORING = {"scorer_digest", "judge"}
 # A cache in a closure changes this too, so it is no ground for refusing. The runs are scored anew.
@@ -54,6 +56,7 @@ class Journal:
         self._on_event = on_event
         self.before: dict[str, Any] = {}  # The settings of the last start, if there was one.
         self.rescoring = False
+        self.spent = 0.0  # Dollars, in earlier starts.
 
     def check(self, settings: Mapping[str, Any]) -> None:
         """Refuse a folder that holds other things, or runs made in another way."""
@@ -63,7 +66,11 @@ class Journal:
                 raise UsageError(f"{self.path} is not empty and holds no evaluation; give -o a new folder")
             return
         self.before = {"edition": 1, **stored_defaults(*KINDS), **read_settings(self.path)}
-        failed = [line.scoring_failed for line in read_lines(self.path, self._warn)]
+        failed = []
+        for line in read_lines(self.path, self._warn):
+            failed.append(line.scoring_failed)
+            self.spent += cost_of(line.usage, line.judge_usage)
+        self.spent = max(self.spent, self.before.get("spent", 0))  # A kill leaves that behind the lines.
         now = json.loads(json.dumps(settings))
         changes = {
             name: _DIGESTS.get(name)

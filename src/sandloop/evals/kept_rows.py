@@ -2,10 +2,11 @@
 
 import base64
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from sandloop.tasks.choices import Options
 from sandloop.tasks.task import Task
 
 _CURE = "give the `sandloop eval` command again, which writes it anew"
+_COMMANDS = ("setup_command", "verify_command", "verify_files")
 # What Parquet has and JSON lacks. Each is kept as an object with one key, as in {"$date": "2024-05-01"}.
 _TYPES: dict[str, Callable[[str], Any]] = {
     "$bytes": base64.b64decode,
@@ -32,6 +34,7 @@ def keep_rows(folder: Path, rows: Iterable[Task]) -> None:
             kept: dict[str, Any] = {"id": row.id, "question": row.question}
             kept |= {"options": row.options.texts, "labels": row.options.labels, "way": row.options.way}
             kept |= {"context": row.context, "input_files": row.input_files, "columns": row.extra}
+            kept |= {name: getattr(row, name) for name in _COMMANDS}
             print(
                 json.dumps({name: value for name, value in kept.items() if value or name == "id"}, default=_tagged),
                 file=file,
@@ -43,12 +46,24 @@ class KeptRows:
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / ROWS
-        self._starts: dict[str, int] = {}
-        start = 0
-        with self._path.open("rb") as file:
-            for text in file:
-                self._starts[str(self._parse(text).id)] = start
-                start += len(text)
+
+    def __iter__(self) -> Iterator[Task]:
+        return map(self._parse, self._lines())
+
+    @cached_property
+    def _starts(self) -> dict[str, int]:
+        starts, start = {}, 0
+        for text in self._lines():
+            starts[str(self._parse(text).id)] = start
+            start += len(text)
+        return starts
+
+    def _lines(self) -> Iterator[bytes]:
+        try:
+            with self._path.open("rb") as file:
+                yield from file
+        except OSError as error:
+            raise UsageError(f"cannot read {self._path} ({error.strerror}); {_CURE}") from None
 
     def restore(self, saved: Task) -> Task:
         """A line of the results, with all that its row had."""
@@ -70,6 +85,7 @@ class KeptRows:
                 context=tuple(kept.get("context", ())),
                 extra=kept.get("columns", {}),
                 options=options,
+                **{name: kept[name] for name in _COMMANDS if name in kept},
             )
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError):
             raise UsageError(f"{self._path} is damaged; {_CURE}") from None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sandloop.core.events import StopReason
 from sandloop.core.messages import Call, Usage
-from sandloop.evals.abilities import abilities_used
+from sandloop.evals.analysis.abilities import abilities_used
 from sandloop.store.run import EVENTS, RESULT
 
 

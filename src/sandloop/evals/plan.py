@@ -1,16 +1,17 @@
 """Everything about an evaluation that is settled before it starts."""
 
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, ignore
 from sandloop.core.options import options_of
+from sandloop.evals.analysis.groups import values_by_id
 from sandloop.evals.settings import EvalSettings
 from sandloop.governor.policy import read_policy
 from sandloop.store.evaluation import edition_of
+from sandloop.tasks.suite import Data, Reading
 from sandloop.tasks.taskset import TaskSet, load_tasks
 
 
@@ -27,12 +28,14 @@ class EvaluationPlan:
         """The settings as an evaluation folder keeps them, without secrets."""
         shared = self.tasks.record()
         chosen = {"modes": list(self.tasks.modes), "repeats": self.repeats, "limit": self.settings.limit}
+        others = {"by": self.settings.by, "budget": self.tasks.budget, "refused": dict(self.tasks.suite.refused)}
         return {
             "data": shared["data"],
             "scorer": shared["scorer"],
             **chosen,
             **shared,
-            "differences": self._differences(),
+            **{name: value for name, value in others.items() if value},
+            "differences": self._differences() if {"sandbox", "plain"} <= set(self.tasks.modes) else [],
         }
 
     def _differences(self) -> list[str]:
@@ -50,6 +53,8 @@ class EvaluationPlan:
             "Input files lie on the sandbox's disk, and stand whole in the plain prompt.": has_files,
             "A context stands whole in the plain prompt. In the sandbox it is files: a long one in sections, "
             "a short one among those of other rows.": suite.rows.contexts,
+            "What a row's setup_command makes is there for the model in the sandbox, and in plain mode only for "
+            "grading.": any(row.setup_command for row in tasks.rows()),
             "--check runs in the sandbox alone.": given.check,
             "This evaluation began under an earlier wording. There the sandbox's prompt shows the first lines of a "
             "row's files, a cut-off reply is continued in the sandbox alone, each system prompt says how to answer in "
@@ -58,9 +63,7 @@ class EvaluationPlan:
         return [sentence for sentence, holds in said.items() if holds]
 
 
-def plan_from(
-    data: str | PathLike[str], *, out: Path | None = None, on_event: Listener = ignore, **options: Any
-) -> EvaluationPlan:
+def plan_from(data: Data, *, out: Path | None = None, on_event: Listener = ignore, **options: Any) -> EvaluationPlan:
     """A plan from keyword options. What has begun in `out` goes on under the wording that it began with."""
     if "mode" in options:
         raise TypeError("unexpected keyword argument 'mode'; an evaluation takes modes=")
@@ -68,7 +71,10 @@ def plan_from(
         raise UsageError(f"{name}= is for a single run, and an evaluation makes many; leave it out")
     settings = EvalSettings.from_options(options)
     others = {name: value for name, value in options.items() if name not in options_of(EvalSettings)}
-    tasks = load_tasks(data, settings.modes, edition_of(out), others, limit=settings.limit, on_event=on_event)
+    reading = Reading(limit=settings.limit, runs_here=not settings.ray)
+    tasks = load_tasks(data, settings.modes, edition_of(out), others, reading=reading, on_event=on_event)
+    if settings.by:
+        values_by_id(tasks.rows(), settings.by)
     local = {"--tools": tasks.given.tools, "--mcp": tasks.given.mcp, "a model object": tasks.given.model.given}
     local["a judge's function"] = tasks.given.policy and read_policy(tasks.given.policy).functions
     if settings.ray and (name := next(filter(local.get, local), None)):

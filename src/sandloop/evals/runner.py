@@ -11,19 +11,22 @@ from typing import Any, Protocol
 
 from sandloop.core.errors import AccessError, ProviderError, SandboxError
 from sandloop.core.events import Listener, Notice, ignore
-from sandloop.core.settings import Mode
+from sandloop.core.settings import EvalMode
 from sandloop.core.text.wording import as_text
+from sandloop.evals.analysis.repeats import vote_of
+from sandloop.evals.analysis.summary import ModeTally, summarise, tally
+from sandloop.evals.executors.budget import Budget, BudgetError, cost_of
 from sandloop.evals.executors.local import open_local
 from sandloop.evals.journal import Journal, open_journal
 from sandloop.evals.kept_rows import keep_rows
 from sandloop.evals.outcome import Outcome, read_outcome
 from sandloop.evals.plan import EvaluationPlan
 from sandloop.evals.settings import JOBS
-from sandloop.evals.summary import ModeTally, summarise, tally
 from sandloop.store.evaluation import Key, Line, read_lines, run_name
 from sandloop.store.run import default_folder
 from sandloop.store.summary import Summary
-from sandloop.tasks.episode import Job
+from sandloop.store.verdict import read_verdict
+from sandloop.tasks.job import Job
 from sandloop.tasks.scorers.grading import Grader, open_grader
 from sandloop.tasks.scorers.scorer import Grade
 from sandloop.tasks.task import Task
@@ -77,26 +80,25 @@ async def run_evaluation(
     async with AsyncExitStack() as stack:
         folder = out or default_folder(f"eval {plan.tasks.suite.name}")
         journal = stack.enter_context(open_journal(folder, settings, on_event, keep_scores=needs_the_sandbox))
+        budget, jobs = Budget(plan.tasks.budget, journal.spent), plan.settings.jobs or JOBS
         grader = await stack.enter_async_context(
-            open_grader(plan.tasks.suite.scorer, plan.tasks.judge, plan.settings.jobs or JOBS)
+            open_grader(plan.tasks.suite.scorer, plan.tasks.judge, jobs, budgeted=bool(budget.limit))
         )
         executor: Executor
         if plan.settings.ray:
             from sandloop.evals.executors.cluster import open_cluster
 
             executor = await stack.enter_async_context(
-                open_cluster(plan.settings.ray, plan.tasks.runs, plan.settings.jobs, on_event)
+                open_cluster(plan.settings.ray, plan.tasks.runs, plan.settings.jobs, budget, on_event)
             )
         else:
-            executor = await stack.enter_async_context(
-                open_local(plan.tasks.runs, plan.settings.jobs or JOBS, on_event)
-            )
+            executor = await stack.enter_async_context(open_local(plan.tasks.runs, jobs, budget, on_event))
         settings["fingerprint"] = executor.fingerprint or journal.before.get("fingerprint")
         _warn_of_changes(journal.before, settings, on_event)
         _warn_of_like_repeats(plan, executor, on_event)
         if journal.rescoring:
             on_event(Notice("The scoring may have changed, so the saved runs are scored anew"))
-        return await _Evaluator(plan, journal, settings, executor, grader, watch).finish(on_event)
+        return await _Evaluator(plan, journal, settings, executor, grader, budget, watch).finish(on_event)
 
 
 def _warn_of_changes(before: Mapping[str, Any], now: Mapping[str, Any], on_event: Listener) -> None:
@@ -130,22 +132,28 @@ class _Evaluator:
         settings: Mapping[str, Any],
         executor: Executor,
         grader: Grader,
+        budget: Budget,
         watch: Watcher | None,
     ) -> None:
         self._plan, self._journal, self._executor, self._grade = plan, journal, executor, grader
-        self._settings = settings
+        self._settings, self._budget, self._running = settings, budget, 0
         self._watch = watch or (lambda progress, line: None)
         self._failures_in_a_row = 0
         self._refusal: str | None = None
         self._done: set[Key] = set()
         self._ids = {str(row.id) for row in plan.tasks.rows()}
         earlier = {str(line.id) for line in read_lines(journal.path, lambda damage: None)}
-        tallies = tally(map(self._note, journal.begin(settings, self._is_planned)), plan.tasks.modes)
+        tallies = tally(map(self._note, journal.begin(self._recorded(), self._is_planned)), plan.tasks.modes)
         keep_rows(
             journal.path, (row for row in plan.tasks.suite.rows if str(row.id) in self._ids or str(row.id) in earlier)
         )
         planned = len(self._ids) * len(plan.tasks.modes) * plan.repeats
         self._progress = Progress(journal.path, planned, len(self._done), tallies, executor, len(self._done))
+
+    def _recorded(self) -> dict[str, Any]:
+        """The lines do not show what failed and unfinished runs have cost."""
+        is_counted = self._budget.limit or "spent" in self._journal.before
+        return {**self._settings, **({"spent": round(self._budget.spent, 9)} if is_counted else {})}
 
     def _is_planned(self, key: Key) -> bool:
         return key[0] in self._ids and key[1] in self._plan.tasks.modes and key[2] < self._plan.repeats
@@ -165,7 +173,7 @@ class _Evaluator:
             for worker in workers:
                 worker.cancel()
             await asyncio.wait(workers)
-            self._journal.record(self._settings)  # In case it has been removed meanwhile.
+            self._journal.record(self._recorded())  # In case it has been removed meanwhile.
             summary = summarise(progress.folder, progress.tallies, progress.planned - progress.done)
             summary.save()
             firsts = (row for row in self._plan.tasks.suite.rows if not row.copy)
@@ -174,12 +182,15 @@ class _Evaluator:
                 {mode: totals.scores() for mode, totals in progress.tallies.items()},
                 (Problem(row.cluster, row.id, row.as_asked, row.ground_truth) for row in firsts),
             )
-        if summary.unfinished:
+        if summary.unfinished and self._budget.is_spent:
+            spent = f"${self._budget.spent:.4g} of the --budget of ${self._budget.limit:g} is spent"
+            on_event(Notice(f"Stopped early, since {spent}; raise that to go on", "warning"))
+        elif summary.unfinished:
             cause = self._refusal or f"{MOST_FAILURES_IN_A_ROW} runs in a row failed"
             on_event(Notice(f"Stopped early, since {cause}", "warning"))
         return summary
 
-    def _todo(self) -> Iterator[tuple[Task, Mode, int]]:
+    def _todo(self) -> Iterator[tuple[Task, EvalMode, int]]:
         """Every row once before any is repeated, and its modes together: stopping early leaves a fair sample."""
         for repeat in range(self._plan.repeats):
             for row, mode in ((row, mode) for row in self._plan.tasks.rows() for mode in self._plan.tasks.modes):
@@ -188,11 +199,23 @@ class _Evaluator:
                 if (str(row.id), mode, repeat) not in self._done:
                     yield row, mode, repeat
 
-    async def _work(self, todo: Iterator[tuple[Task, Mode, int]]) -> None:
-        for row, mode, repeat in todo:
+    def _can_afford_another(self) -> bool:
+        """Near the budget fewer runs go on at once, since those that it cuts short are paid for in vain."""
+        budget, usual = self._budget, self._budget.spent / max(self._progress.done, 1)
+        return budget.limit is None or budget.spent + self._running * usual < budget.limit
+
+    async def _work(self, todo: Iterator[tuple[Task, EvalMode, int]]) -> None:
+        while self._can_afford_another() and (run := next(todo, None)):
+            row, mode, repeat = run
             # Runs that always fail come first on resuming. Were they counted, those after them would never be made.
             is_new = not (self._journal.path / run_name((str(row.id), mode, repeat))).exists()
-            line, refused = await self._line(row, mode, repeat)
+            self._running += 1
+            try:
+                line, refused = await self._line(row, mode, repeat)
+            except BudgetError:
+                return
+            finally:
+                self._running -= 1
             if refused and (is_new or not any(totals.scored for totals in self._progress.tallies.values())):
                 self._refusal = line.error
             self._journal.add(line)
@@ -201,11 +224,13 @@ class _Evaluator:
             self._progress.done += 1
             self._watch(self._progress, line)
 
-    async def _line(self, row: Task, mode: Mode, repeat: int) -> tuple[Line, bool]:
+    async def _line(self, row: Task, mode: EvalMode, repeat: int) -> tuple[Line, bool]:
         """A run's line, and whether a provider has refused in a way that holds for all requests."""
         run = run_name((str(row.id), mode, repeat))
         outcome, grade = await self._outcome(row, mode, repeat, self._journal.path / run)
         grade = Grade(None, outcome.error) if outcome.failed else grade or await self._grade(outcome.answer, row)
+        self._budget.add(cost_of(grade.usage))
+        suite = self._plan.tasks.suite
         line = Line(
             id=row.id,
             mode=mode,
@@ -224,17 +249,24 @@ class _Evaluator:
             seconds=outcome.seconds,
             abilities=outcome.abilities,
             judge_usage=grade.usage,
+            vote="" if suite.is_graded_in_the_sandbox(row) else vote_of(outcome.answer, row, suite.scorer.name),
+            graded_in_sandbox=suite.is_graded_in_the_sandbox(row),
         )
         return line, outcome.refused or grade.refused
 
-    async def _outcome(self, row: Task, mode: Mode, repeat: int, folder: Path) -> tuple[Outcome, Grade | None]:
+    async def _outcome(self, row: Task, mode: EvalMode, repeat: int, folder: Path) -> tuple[Outcome, Grade | None]:
         if folder.exists():
             # A run that ended well is not paid for again, if a kill or a failing judge came before its line.
-            if not ((earlier := read_outcome(folder)).failed or self._plan.tasks.suite.scorer.of_episode):
-                return earlier, None
+            if not (earlier := read_outcome(folder)).failed:
+                if not self._plan.tasks.suite.is_graded_in_the_sandbox(row):
+                    return earlier, None
+                if (verdict := read_verdict(folder)) and verdict.score is not None:
+                    return earlier, Grade(verdict.score)
             shutil.rmtree(folder)
         try:
             grade = await self._executor.run(self._plan.tasks.job(row, mode, repeat), folder)
+        except BudgetError:
+            raise
         except (ProviderError, SandboxError) as error:
             folder.mkdir(parents=True, exist_ok=True)
             refused = isinstance(error, AccessError)  # What the run had spent before that is in its folder.

@@ -14,10 +14,11 @@ from sandloop.evals.kept_rows import KeptRows
 from sandloop.evals.settings import JOBS
 from sandloop.store.evaluation import ROWS, is_evaluation, read_settings
 from sandloop.tasks.choices import read_options
-from sandloop.tasks.rows import COLUMNS, PROBLEM_COLUMNS, Columns
+from sandloop.tasks.rows import COLUMNS, Columns
 from sandloop.tasks.scorers.grading import open_grader
 from sandloop.tasks.scorers.registry import SCORERS, load_scorer
 from sandloop.tasks.scorers.scorer import Grade, Scorer
+from sandloop.tasks.sources.roles import PROBLEM_COLUMNS
 from sandloop.tasks.sources.tables import is_blank, read_records
 from sandloop.tasks.suite import default_scorer
 from sandloop.tasks.task import Task

@@ -13,7 +13,7 @@ from sandloop.models.own import OwnModel
 from sandloop.models.retry import Retrying
 from sandloop.models.textcalls.calling import Calling
 
-__all__ = ["check_model", "check_priced", "open_model"]
+__all__ = ["check_budgeted", "check_model", "check_priced", "open_model"]
 
 
 @asynccontextmanager
@@ -39,3 +39,9 @@ def check_priced(model: Model, settings: ModelSettings, limits: Limits) -> None:
     """Refuse a limit on cost that could never be reached."""
     if limits.max_cost is not None and not model.abilities.priced:
         raise UsageError(f"no price is known for {settings.model}; use --max-tokens instead of --max-cost")
+
+
+def check_budgeted(model: Model, settings: ModelSettings) -> None:
+    """Refuse a budget that would not count this model. One that runs here costs nothing."""
+    if not model.abilities.priced and (settings.given or split_name(settings.model)[0] != "local"):
+        raise UsageError(f"no price is known for {settings.model}, so --budget cannot count it; leave that out")

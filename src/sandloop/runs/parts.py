@@ -13,9 +13,9 @@ from sandloop.core.toolbox import BUILT_IN, Toolbox
 from sandloop.governor.policy import Policy
 from sandloop.runs.governing import protected
 from sandloop.runs.options.settings import RunSettings
+from sandloop.runs.start import Start
 from sandloop.sandbox import open_sandbox
 from sandloop.sandbox.backends.own import adopted, folders_of
-from sandloop.sandbox.spare import Spare
 from sandloop.sandbox.workspace import Workspace
 
 
@@ -42,14 +42,20 @@ async def with_its_folders(settings: RunSettings) -> RunSettings:
 
 
 async def open_workspace(
-    settings: RunSettings, policy: Policy, stack: AsyncExitStack, on_event: Listener, spare: Spare | None = None
+    settings: RunSettings, policy: Policy, stack: AsyncExitStack, on_event: Listener, start: Start
 ) -> Workspace:
     sandbox, box = settings.placed_sandbox, settings.box
+    workspace: Workspace
     if box is None:
-        opening = spare.open if spare else open_sandbox
-        return await stack.enter_async_context(opening(protected(policy, sandbox), on_event))
-    workspace = box if isinstance(box, Workspace) else await stack.enter_async_context(adopted(box, sandbox, on_event))
-    await workspace.add_inputs(sandbox.inputs, sandbox.exclude, on_event)
+        opening = start.opening or (start.spare.open if start.spare else open_sandbox)
+        workspace = await stack.enter_async_context(opening(protected(policy, sandbox), on_event))
+    else:
+        workspace = (
+            box if isinstance(box, Workspace) else await stack.enter_async_context(adopted(box, sandbox, on_event))
+        )
+        await workspace.add_inputs(sandbox.inputs, sandbox.exclude, on_event)
+    if not start.opening:
+        await workspace.write_inputs(start.files)
     return workspace
 
 

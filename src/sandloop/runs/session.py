@@ -161,8 +161,7 @@ class Session(Generic[Typed]):
         settings, shared, earlier, emit = self._settings, self._start.model, self._start.earlier, recorder.emit
         box, news = None, []
         if settings.mode == "sandbox":
-            box = await parts.open_workspace(settings, self._policy, stack, emit, self._start.spare)
-            await box.write_inputs(self._start.files)
+            box = await parts.open_workspace(settings, self._policy, stack, emit, self._start)
             if earlier:
                 news = await self._take_over(earlier, box, recorder)
             box.runs.add(self._folder.resolve())
@@ -231,9 +230,14 @@ class Session(Generic[Typed]):
         self._idle.clear()
         recorder.result = self._end = None
         try:
-            async with self._ending(recorder), aclosing(self._agent.turn(message, note)) as events:
+            async with (
+                self._ending(recorder),
+                self._timed(recorder) as clock,
+                aclosing(self._agent.turn(message, note)) as events,
+            ):
                 async for event in events:
                     if isinstance(event, Finished):
+                        clock.reschedule(None)
                         self._end = event
                         await recorder.finish(event)
                     elif isinstance(event, ToolResult):
@@ -262,6 +266,17 @@ class Session(Generic[Typed]):
         remarks = self._recorder.box.remarks if self._recorder and self._recorder.box else []
         text = self._briefing.first_message(task, remarks, in_the_system_prompt=start.task is not None)
         return User(text, task="" if text == task else task)
+
+    @asynccontextmanager
+    async def _timed(self, recorder: Recorder) -> AsyncIterator[asyncio.Timeout]:
+        try:
+            async with asyncio.timeout(self._start.seconds) as clock:
+                yield clock
+        except TimeoutError:
+            if not clock.expired():
+                raise
+            recorder.emit(Notice(f"The task's {self._start.seconds:g} seconds are up", "warning"))
+            await recorder.finish(self._stopped("max_steps"))
 
     @asynccontextmanager
     async def _ending(self, recorder: Recorder) -> AsyncIterator[None]:

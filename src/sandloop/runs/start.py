@@ -1,20 +1,26 @@
 """What a session starts from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from sandloop.core.editions import METHODICAL
 from sandloop.core.errors import UsageError
+from sandloop.core.events import Listener
 from sandloop.core.messages import Reply, User
 from sandloop.core.model import Model
+from sandloop.core.settings import SandboxSettings
 from sandloop.core.text.secrets import without_hidden
 from sandloop.governor.policy import read_policy
 from sandloop.runs.earlier import Earlier
 from sandloop.runs.options.keywords import PathLike
 from sandloop.runs.options.settings import RunSettings, continued_options, settings_from
+from sandloop.sandbox.box import Box
 from sandloop.sandbox.spare import Spare
+
+Opening = Callable[[SandboxSettings, Listener], AbstractAsyncContextManager[Box]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +33,9 @@ class Start:
     earlier: Earlier | None = None
     history: Sequence[User | Reply] = ()  # That a client has kept.
     warnings: Sequence[str] = ()
+    opening: Opening | None = None  # Gives the sandbox, with `files` in it already.
     spare: Spare | None = None  # Where a sandbox may be waiting.
+    seconds: float | None = None  # For a turn. It then stops as at its last step.
 
     @classmethod
     def of(

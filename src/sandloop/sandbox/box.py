@@ -4,7 +4,9 @@ import asyncio
 import errno
 import io
 import os
+import posixpath
 import signal
+import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import (
@@ -15,11 +17,13 @@ from contextlib import (
     contextmanager,
     suppress,
 )
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from sandloop.core.concurrency.waiting import finish
 from sandloop.core.errors import SandboxError, UsageError
+from sandloop.core.events import Listener
 from sandloop.core.sandbox import Completed, Executed, Snapshot
 from sandloop.core.settings import full_path
 from sandloop.core.text.screen import Screen
@@ -27,7 +31,7 @@ from sandloop.sandbox.backends.machine import Machine
 from sandloop.sandbox.files import tree
 from sandloop.sandbox.files.snapshot import snapshot
 from sandloop.sandbox.files.tree import Entry
-from sandloop.sandbox.image.config import Config
+from sandloop.sandbox.image.config import is_root
 from sandloop.sandbox.image.saved import IGNORED, WHOLE, drafting
 from sandloop.sandbox.image.startup import start_up
 from sandloop.sandbox.shell.hints import hints
@@ -151,10 +155,42 @@ class Box(Workspace):
         return await super().write_inputs(files)
 
     @asynccontextmanager
-    async def fork(self) -> AsyncIterator["Box"]:
-        async with self._machine.fork() as twin, aclosing(Box(twin, self._shell.state)) as box:
-            box.commits.known, box.remarks = dict(self.commits.known), list(self.remarks)
-            yield box
+    async def fork(self, on_event: Listener | None = None) -> AsyncIterator["Box"]:
+        async with self._machine.fork() as twin:
+            twin.gate.rules = self._machine.gate.rules
+            if on_event:
+                twin.spec, twin.gate.on_event = replace(twin.spec, on_event=on_event), on_event
+            async with aclosing(Box(twin, self._shell.state)) as box:
+                box.commits.known, box.remarks = dict(self.commits.known), list(self.remarks)
+                yield box
+
+    async def has_processes(self) -> bool:
+        """Whether a command or the image has left one running, which a fork would lack."""
+        return bool((await self._machine.supervisor.ask("look {tag}")).number(0))
+
+    def reach_only(self, hosts: tuple[str, ...] | None) -> None:
+        """From now on, of the hosts that the options allow. None is all of those."""
+        self._machine.gate.rules = replace(self._machine.gate.rules, only=hosts)
+
+    async def upload(self, source: Path, target: str, *, runnable: bool = False) -> None:
+        """Copy a file, or the contents of a folder, from the host. Links stay links, and all belongs to root."""
+
+        def entries() -> Iterator[Entry]:
+            top = source.resolve()
+            for path in [top, *sorted(top.rglob("*"))]:
+                entry = Entry.of(f"{target}/{path.relative_to(top)}".removesuffix("/.").lstrip("/"), path)
+                if entry.name and not (path == top and entry.kind == "folder" and exists):
+                    yield replace(entry, mode=entry.mode | 0o755) if runnable else entry
+
+        target = posixpath.normpath(self._absolute(target))
+        exists = not (await self.exec(["test", "-d", target], cwd="/", user="root")).exit_code
+        if exists and not source.is_dir():
+            target = f"{target}/{source.name}"
+        with tempfile.TemporaryFile() as archive:
+            await finish(asyncio.to_thread(tree.pack, entries(), archive))
+            archive.seek(0)
+            await self._machine.unpack(archive)
+        await self._machine.meter.settle(failed=False)
 
     def snapshot(self) -> AbstractAsyncContextManager[Snapshot]:
         return snapshot(self._machine)
@@ -197,8 +233,8 @@ class Box(Workspace):
 
     def _as(self, user: str | int | None) -> list[str]:
         """The words before a program that is to run as a user."""
-        user = self._spec.image.user if user is None else user
-        if Config(user=str(user)).runs_as_root:
+        user = self._spec.other_user if user is None else user
+        if is_root(user):
             return []
         if lack := self._machine.lacks_users:
             raise NoUsersError(f"root is this sandbox's only user, so it cannot act as {user}: {lack}")

@@ -1,10 +1,10 @@
 """The limits of a sandbox, and what the model is told when it meets one."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from sandloop.core.settings import SandboxSettings, parse_size
+from sandloop.core.settings import SandboxSettings, Terms, parse_size
 
 PROCESSES = 512  # Threads count too.
 RESERVE = 32  # Further processes, for the supervisor alone.
@@ -20,10 +20,17 @@ class Allowance:
     memory: int
     disk: int
     processes: int
+    cpus: float | None = None
 
     @classmethod
     def of(cls, settings: SandboxSettings) -> "Allowance":
         return cls(parse_size(settings.memory, "--memory"), parse_size(settings.disk, "--disk"), PROCESSES)
+
+    def within(self, terms: Terms | None) -> "Allowance":
+        if terms is None:
+            return self
+        memory, disk = min(self.memory, terms.memory or self.memory), min(self.disk, terms.disk or self.disk)
+        return replace(self, memory=memory, disk=disk, cpus=terms.cpus)
 
     def explain(self, resource: Resource) -> str:
         return {

@@ -10,7 +10,7 @@ from sandloop.core.errors import SandboxError
 from sandloop.core.events import Listener, Notice, ignore
 from sandloop.core.settings import SandboxSettings
 from sandloop.sandbox.backends.bwrap import backend as bwrap
-from sandloop.sandbox.backends.bwrap import cgroups
+from sandloop.sandbox.backends.bwrap import cgroups, program
 from sandloop.sandbox.backends.bwrap.machine import BwrapMachine
 from sandloop.sandbox.backends.containers import backend as containers
 from sandloop.sandbox.backends.containers import engine
@@ -35,7 +35,7 @@ async def open_sandbox(settings: SandboxSettings, on_event: Listener = ignore) -
     spec = Spec.of(settings, on_event)
     async with AsyncExitStack() as stack:
         try:
-            kind = await _choose(settings)
+            kind = await choose(settings)
             await cache.clear_abandoned(release)
             await announce(spec.inputs, on_event)
             spec = replace(spec, originals=await stack.enter_async_context(originals_of(spec.inputs)))
@@ -63,7 +63,15 @@ async def check(kind: str) -> str:
     return await {"bwrap": bwrap.check, "gvisor": gvisor.check}.get(kind, Engine(kind).check)()
 
 
-async def _choose(settings: SandboxSettings) -> str:
+async def lack_of_users(settings: SandboxSettings) -> str:
+    """Why root would be the only user here, with the cure. Empty if there are others."""
+    if await choose(settings) in KINDS:
+        return ""
+    users = (await program.find()).users
+    return "" if users.first else f"{users.lack}; {users.cure}"
+
+
+async def choose(settings: SandboxSettings) -> str:
     source = source_of(settings)
     kinds: tuple[str, ...] = ("bwrap", *KINDS)
     if settings.sandbox != "auto":

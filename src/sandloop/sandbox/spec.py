@@ -13,7 +13,7 @@ from sandloop.core.events import Listener, ignore
 from sandloop.core.settings import Folders, SandboxSettings
 from sandloop.sandbox.files.inputs import Input, find_inputs, without_git
 from sandloop.sandbox.files.originals import Original
-from sandloop.sandbox.image.config import Config
+from sandloop.sandbox.image.config import Config, is_root
 from sandloop.sandbox.image.sources import Reference, Source, stand_ins
 from sandloop.sandbox.limits import Allowance
 from sandloop.sandbox.network.rules import Rules, parse_allow
@@ -44,19 +44,30 @@ class Spec:
         _check_image(settings)
         protected = {_protected(path, folders, inputs) for path in settings.protect}
         outermost = sorted(path for path in protected if not protected & set(parents(path)))
-        rules = Rules(settings.network, tuple(map(parse_allow, settings.allow)))
-        variables = dict(map(_variable, settings.env))
-        return cls(settings, folders, inputs, variables, tuple(outermost), rules, Allowance.of(settings), on_event)
+        rules = Rules(
+            settings.network, tuple(map(parse_allow, settings.allow)), settings.terms and settings.terms.hosts
+        )
+        allowance = Allowance.of(settings).within(settings.terms)
+        variables = variables_of(settings)
+        return cls(settings, folders, inputs, variables, tuple(outermost), rules, allowance, on_event)
 
     @property
     def start_dir(self) -> str:
         """Where commands and relative paths start."""
+        if terms := self.settings.terms:
+            return terms.workdir or self.image.workdir or "/"
         return self.folders.working_dir if self.image.workdir in ("", "/") else self.image.workdir
+
+    @property
+    def work_dir(self) -> str:
+        """What a snapshot holds, and where a check runs."""
+        return self.start_dir if self.settings.terms and self.start_dir != "/" else self.folders.working_dir
 
     @property
     def other_user(self) -> str:
         """The user that commands run as, unless that is root."""
-        return "" if self.image.runs_as_root else self.image.user
+        user = (self.settings.terms and self.settings.terms.user) or self.image.user
+        return "" if is_root(user) else user
 
     @property
     def pinned(self) -> list[str]:
@@ -112,6 +123,11 @@ def _folder(path: str) -> str:
     return normal
 
 
+def variables_of(settings: SandboxSettings) -> dict[str, str]:
+    """What `--env` gives."""
+    return dict(map(_variable, settings.env))
+
+
 def _variable(text: str) -> tuple[str, str]:
     name, has_value, value = text.partition("=")
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
@@ -124,6 +140,8 @@ def _variable(text: str) -> tuple[str, str]:
 def source_of(settings: SandboxSettings) -> Source:
     if settings.kept:
         return Source("saved", str(settings.kept))
+    if settings.terms and settings.terms.image:
+        return Source("name", settings.terms.image)
     return Source("host") if settings.image is None else Source.of(settings.image)
 
 

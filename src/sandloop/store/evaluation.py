@@ -13,7 +13,7 @@ from sandloop.core.editions import EDITION
 from sandloop.core.errors import UsageError
 from sandloop.core.events import StopReason
 from sandloop.core.messages import Usage
-from sandloop.core.settings import Mode
+from sandloop.core.settings import EvalMode
 from sandloop.core.text.digests import digest
 from sandloop.store.markers import read_marker
 
@@ -50,6 +50,8 @@ class Line:
     seconds: float = 0
     abilities: dict[str, int] = field(default_factory=dict)  # The number of turns that used each.
     judge_usage: Usage | None = None
+    vote: str | None = None  # The same for answers that say the same.
+    graded_in_sandbox: bool = False  # By a verifier, or a scorer of episodes, and not by its answer.
 
     @property
     def key(self) -> Key:
@@ -112,7 +114,7 @@ def _runs_summarised(folder: Path) -> int:
 def is_evaluation(folder: Path) -> bool:
     """Whether a folder is one, even if it lacks a file. Other programs use each of these names too."""
     marks = sum((folder / name).is_file() for name in (SETTINGS, RESULTS, SUMMARY))
-    return marks > 1 or bool(marks and any(any(folder.glob(f"runs/*.{mode}.0")) for mode in get_args(Mode)))
+    return marks > 1 or bool(marks and any(any(folder.glob(f"runs/*.{mode}.0")) for mode in get_args(EvalMode)))
 
 
 def read_settings(folder: Path) -> dict[str, Any]:

@@ -34,6 +34,8 @@ class ModeSummary:
     interventions: int
     judge_usage: Usage | None
     uncounted: int = 0  # Runs among the `n` that have no count of tokens. They are left out of `tokens`.
+    pass_at_k: dict[int, float] | None = None  # With repeats: the chance that one of k runs has the full score.
+    majority: float | None = None  # With repeats: the score of each problem's commonest answer.
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,14 @@ class Difference:
 
 
 @dataclass(frozen=True, slots=True)
+class Group:
+    """The result for the rows that have one value in the column of `--by`."""
+
+    modes: dict[str, ModeSummary]
+    difference: Difference | None
+
+
+@dataclass(frozen=True, slots=True)
 class Summary:
     """The fields of `summary.json`, and the folder that it lies in."""
 
@@ -58,6 +68,9 @@ class Summary:
     difference: Difference | None  # Sandbox less plain.
     unfinished: int = 0  # Runs that were planned and not made.
     folder: Path = field(default=Path(), compare=False)
+    groups: dict[str, Group] = field(default_factory=dict)  # With `by`, for each value.
+    failing_solutions: list[str] = field(default_factory=list)  # The ids that score under 1 in `solution` mode.
+    passing_untouched: list[str] = field(default_factory=list)  # Those that score above 0 in `untouched` mode.
 
     def to_json(self) -> str:
         return json.dumps(_SUMMARY.dump_python(self, exclude={"folder"}), indent=2)

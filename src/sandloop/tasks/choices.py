@@ -11,9 +11,8 @@ from string import ascii_uppercase, digits
 from typing import Any
 
 from sandloop.core.text.wording import as_text
+from sandloop.tasks.sources.roles import CHOICE_COLUMNS
 from sandloop.tasks.sources.tables import column_name, is_blank
-
-COLUMNS = ("choices", "options", "answer_choices")
 
 _LABELLED = re.compile(r"(?:^|(?<=[\s,;|]))\(?([A-Za-z]) ?(?:\)|[.:](?=\s))\s*")
 _OWN_COLUMN = re.compile(r"(?:option|choice|answer)_?([a-z])|(?:option|choice)_?(\d)|([a-z])")
@@ -100,7 +99,7 @@ def _whole_number(text: str) -> int | None:
 def read_options(columns: Mapping[str, Any], truth: Any) -> tuple[Options, list[str]]:
     """A row's options, and the columns that hold them. A column of that name may hold anything else, too."""
     names = {column_name(key): key for key in columns}
-    for key in (names[name] for name in COLUMNS if name in names):
+    for key in (names[name] for name in CHOICE_COLUMNS if name in names):
         if options := _from_pairs(_pairs(columns[key])):
             return options, [key]
     matches = (_OWN_COLUMN.fullmatch(name) for name in names)

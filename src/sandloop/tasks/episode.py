@@ -1,35 +1,30 @@
 """Plays one episode. Evaluation, Ray's nodes and training all do it here."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from sandloop.core.errors import SandboxError
+from sandloop.core.errors import SandboxError, UsageError
 from sandloop.core.events import Listener, ignore
 from sandloop.core.model import Abilities, Model, ModelEvent, Request
-from sandloop.core.sandbox import FullSandbox
-from sandloop.core.settings import Mode
+from sandloop.core.settings import CHECKS
 from sandloop.runs.options.settings import RunSettings
 from sandloop.runs.session import attempted
-from sandloop.runs.start import Start
-from sandloop.sandbox import open_sandbox
+from sandloop.runs.start import Opening, Start
+from sandloop.sandbox.box import Box
+from sandloop.sandbox.workspace import Workspace
 from sandloop.store.run import Result
+from sandloop.store.verdict import Verdict
+from sandloop.tasks.checking import without_a_model
+from sandloop.tasks.harbor.trial import Trial
+from sandloop.tasks.job import Job
+from sandloop.tasks.sandboxes import Sandboxes
 from sandloop.tasks.scorers.functions.own import grade_episode
 from sandloop.tasks.scorers.scorer import Grade
-from sandloop.tasks.task import Episode, Task
-
-
-@dataclass(frozen=True, slots=True)
-class Job:
-    """A task as it is put to a model in one mode. It holds a ground truth only for a scorer that needs the sandbox."""
-
-    mode: Mode
-    text: str
-    files: dict[str, bytes]
-    seed: int | None
-    graded_by: tuple[Callable[..., Any], Task] | None = None
+from sandloop.tasks.task import Episode
+from sandloop.tasks.verifying import leave_answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,31 +43,50 @@ class _Seeded:
 
 
 async def play(
-    job: Job, settings: RunSettings, model: Model, out: Path, on_event: Listener = ignore
+    job: Job,
+    settings: RunSettings,
+    model: Model | None,
+    out: Path,
+    on_event: Listener = ignore,
+    sandboxes: Sandboxes | None = None,
 ) -> tuple[Result, Grade | None]:
     """Open the sandbox, run a session, grade while the sandbox is open, and close it.
 
     There is no grade for a run that failed, nor where the answer's text is all that counts: the caller grades that.
     """
-    settings = replace(settings, model=replace(settings.model, seed=job.seed))
-    start = Start(settings, out, job.text, _Seeded(model, job.seed), job.files)
-    async with attempted(start, on_event) as (result, box):
-        if not job.graded_by or result.stop_reason in ("error", "interrupted"):
+    settings, sandboxes = replace(settings, model=replace(settings.model, seed=job.seed)), sandboxes or Sandboxes()
+    opening: Opening = partial(sandboxes.for_row, job)
+    if trial := job.harbor and Trial(job.harbor, settings.sandbox):
+        settings = replace(settings, sandbox=trial.task.sandbox(settings.sandbox))
+        opening = partial(sandboxes.for_trial, trial)
+    attempt: AbstractAsyncContextManager[tuple[Result, Workspace | None]]
+    if job.mode in CHECKS:
+        attempt = without_a_model(job, settings, out, opening, trial, on_event)
+    else:
+        assert model
+        start = Start(settings, out, job.text, _Seeded(model, job.seed), job.files, opening=opening)
+        attempt = attempted(replace(start, seconds=job.harbor and job.harbor.config.agent.timeout_sec), on_event)
+    async with attempt as (result, box), AsyncExitStack() as stack:
+        if not job.is_graded_in_the_sandbox or result.stop_reason in ("error", "interrupted"):
             return result, None
-        scorer, task = job.graded_by
-        if box:
-            return result, await grade_episode(scorer, Episode(task, result, box))
         try:
-            async with _as_if_worked_in(job, settings, result) as fresh:
-                return result, await grade_episode(scorer, Episode(task, result, fresh))
-        except (SandboxError, OSError) as error:
-            return result, Grade(None, f"the scorer's sandbox failed: {error}")
+            if box is None:  # In plain mode, so that one grader serves both modes.
+                box = await stack.enter_async_context(opening(settings.placed_sandbox, on_event))
+                await leave_answer(box, result.answer)
+            assert isinstance(box, Box)
+            verdict = await _verdict(job, trial, box, result)
+        except (SandboxError, UsageError, OSError) as error:
+            verdict = Verdict(None, f"the {'scorer' if job.graded_by else 'verifier'}'s sandbox failed: {error}")
+        verdict.save(out)
+        return result, Grade(verdict.score, verdict.error)
 
 
-@asynccontextmanager
-async def _as_if_worked_in(job: Job, settings: RunSettings, result: Result) -> AsyncIterator[FullSandbox]:
-    """For plain mode, so that one scorer serves both modes."""
-    async with open_sandbox(settings.placed_sandbox) as box:
-        await box.write_inputs(job.files)
-        await box.write(f"{box.spec.folders.output_dir}/answer.txt", f"{result.answer}\n".encode(errors="replace"))
-        yield box
+async def _verdict(job: Job, trial: Trial | None, box: Box, result: Result) -> Verdict:
+    if job.graded_by:
+        scorer, task = job.graded_by
+        grade = await grade_episode(scorer, Episode(task, result, box))
+        return Verdict(grade.score, grade.error)
+    if trial:
+        return await trial.verify(box)
+    assert job.verifier
+    return await job.verifier.verify(box, result.answer)

@@ -1,6 +1,7 @@
 """Lays a row's context out as files, the same way for evaluation and for training."""
 
 import random
+from collections.abc import Mapping
 
 from sandloop.core.settings import Mode
 from sandloop.tasks.rows import Rows
@@ -30,9 +31,11 @@ def lay_out(row: Task, rows: Rows, mode: Mode, *, seed: int = 0, distractors: in
         files |= {f"{part_name}.txt": part for part_name, part in _numbered(name, parts, "-part")}
     while files.keys() & {name.partition("/")[0] for name in row.input_files}:
         files = {f"context-{name}": text for name, text in files.items()}
-    return {
-        name: data.encode() if isinstance(data, str) else data for name, data in {**row.input_files, **files}.items()
-    }
+    return as_bytes({**row.input_files, **files})
+
+
+def as_bytes(files: Mapping[str, str | bytes]) -> dict[str, bytes]:
+    return {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
 
 
 def _numbered(stem: str, texts: list[str], infix: str = "") -> list[tuple[str, str]]:

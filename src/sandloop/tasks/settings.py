@@ -1,12 +1,32 @@
-"""The options that say how tasks are graded."""
+"""The options that say how tasks are read and graded, and what they may cost."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sandloop.core.options import Settings, option
+from sandloop.core.options import Settings, option, positive
 
 ScorerOption = str | Callable[..., Any] | None
+
+
+def _roles(given: Any) -> tuple[str, ...]:
+    from sandloop.tasks.sources.roles import read_roles
+
+    return read_roles(given)
+
+
+@dataclass(frozen=True, slots=True)
+class DataSettings(Settings):
+    column: tuple[str, ...] = option(
+        (),
+        "ROLE=NAME",
+        "The data's own name for a column, as in question=Problem. Repeatable.",
+        typed=list[str],
+        read=_roles,
+    )
+    budget: float | None = option(
+        None, "DOLLARS", "Stop when all of it has cost this much. It can be resumed.", check=positive
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -13,7 +14,16 @@ from sandloop.core.editions import EDITION, FIRST, METHODICAL
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, Notice
 from sandloop.core.options import options_of
-from sandloop.core.settings import EMBEDDED_MODEL, FORMER_EMBEDDED_MODEL, Mode, ModelSettings, SandboxSettings
+from sandloop.core.settings import (
+    CHECKS,
+    EMBEDDED_MODEL,
+    FORMER_EMBEDDED_MODEL,
+    EvalMode,
+    Mode,
+    ModelSettings,
+    SandboxSettings,
+    Terms,
+)
 from sandloop.core.text.digests import digest
 from sandloop.core.text.secrets import public_url
 from sandloop.governor.policy import read_policy
@@ -22,25 +32,36 @@ from sandloop.runs.briefing.inputs import whole_text
 from sandloop.runs.governing import check_policy
 from sandloop.runs.options.settings import RunSettings, settings_from
 from sandloop.sandbox import check_settings, input_files
-from sandloop.tasks.episode import Job
+from sandloop.sandbox.spec import variables_of
+from sandloop.tasks.checking import NO_MODEL
+from sandloop.tasks.harbor.folder import SOLUTION, TESTS
+from sandloop.tasks.job import Job
+from sandloop.tasks.layout import as_bytes
 from sandloop.tasks.scorers.grading import check_judge, judge_settings
-from sandloop.tasks.settings import Scoring
-from sandloop.tasks.suite import Suite, load_suite
+from sandloop.tasks.scorers.registry import truths
+from sandloop.tasks.settings import DataSettings, Scoring
+from sandloop.tasks.suite import Data, Reading, Suite, load_suite
 from sandloop.tasks.task import Task
+from sandloop.tasks.verifying import Verifier
 
 _SPEAKS_OF_THE_SANDBOX = re.compile(r"\{\w+_dir\}|/testbed|answer\.txt|execute_bash|str_replace_editor")
 _SEEDS_APART = 10_007  # Between rows that repeat one another, so that their own repeats do not meet.
 
-Runs = Mapping[Mode, RunSettings]
+Runs = Mapping[EvalMode, RunSettings]
 
 
 @dataclass(frozen=True, slots=True)
 class TaskSet:
     suite: Suite
     given: RunSettings
-    modes: tuple[Mode, ...]
+    modes: tuple[EvalMode, ...]
     chosen: Sequence[int]  # The places of the rows to run.
     judge: ModelSettings | None
+    budget: float | None = None
+
+    @property
+    def has_a_model(self) -> bool:
+        return not set(self.modes) <= set(CHECKS)
 
     @property
     def runs(self) -> Runs:
@@ -49,13 +70,27 @@ class TaskSet:
     def rows(self) -> Iterator[Task]:
         return (self.suite.rows[place] for place in self.chosen)
 
-    def job(self, row: Task, mode: Mode, repeat: int) -> Job:
-        seed = self.given.model.seed
+    def job(self, row: Task, mode: EvalMode, repeat: int) -> Job:
+        seed, suite = self.given.model.seed, self.suite
+        posed: Mode = "plain" if mode == "plain" else "sandbox"
         # The sentence on the answer's form goes to both modes or to neither.
-        instruct = not self._own_prompt("plain" if self.given.is_compared else mode)
-        text, files = self.suite.pose(row, mode, seed=seed or 0, instruct=instruct, advise=not self.given.prompt)
+        instruct = not self._own_prompt("plain" if self.given.is_compared else posed)
+        text, files = suite.pose(row, posed, seed=seed or 0, instruct=instruct, advise=not self.given.prompt)
         seed = None if seed is None else seed + repeat + _SEEDS_APART * row.copy
-        return Job(mode, text, files, seed, (scorer, row) if (scorer := self.suite.scorer.of_episode) else None)
+        graded_by = (suite.scorer.of_episode, row) if suite.scorer.of_episode else None
+        verifier = Verifier(row.verify_command, as_bytes(row.verify_files)) if row.verify_command else None
+        solution = _solution(row, suite) if mode == "solution" else ""
+        return Job(
+            mode,
+            text,
+            files,
+            seed,
+            graded_by,
+            row.setup_command,
+            verifier if suite.verifies else None,
+            row.harbor,
+            solution,
+        )
 
     def record(self) -> dict[str, Any]:
         """The settings as a folder of many runs keeps them, without secrets."""
@@ -66,6 +101,7 @@ class TaskSet:
             "data": suite.name,
             "scorer": suite.scorer.name,
             **{name: value for name, value in run.items() if name not in ("mode", "prompt")},
+            **({} if self.has_a_model else {"model": NO_MODEL}),
             "judge": self.judge and self.judge.model,
             "judge_base_url": self.judge and self.judge.base_url and public_url(self.judge.base_url),
             "edition": self.given.edition,
@@ -84,24 +120,39 @@ class TaskSet:
             return None
         return prompt
 
-    def settings(self, mode: Mode) -> RunSettings:
+    def settings(self, mode: EvalMode) -> RunSettings:
         if mode == "plain":
             return replace(self.given, mode=mode, prompt=self._own_prompt(mode), check=None)
-        return replace(self.given, prompt=self.given.prompt or self.suite.prompt)
+        sandbox = replace(self.given.sandbox, terms=Terms()) if self.suite.is_harbor else self.given.sandbox
+        return replace(self.given, sandbox=sandbox, prompt=self.given.prompt or self.suite.prompt)
+
+
+def _solution(row: Task, suite: Suite) -> str:
+    """A row's ground truth, as the answer of one who knows it."""
+    if row.ground_truth is None:
+        return ""
+    with suppress(ValueError):
+        if row.options and not suite.is_graded_in_the_sandbox(row):
+            return ", ".join(sorted(row.options.meant(row.ground_truth)))
+    return truths(row)[0]
 
 
 def load_tasks(
-    data: str | PathLike[str],
-    modes: tuple[Mode, ...],
+    data: Data,
+    modes: tuple[EvalMode, ...] | None,
     edition: int,
     options: Mapping[str, Any],
     *,
-    limit: int | None = None,
+    reading: Reading = Reading(),  # noqa: B008
     on_event: Listener,
 ) -> TaskSet:
-    """`options` are those of a run and of `Scoring`. Raises `UsageError` for whatever would fail later."""
-    scoring = Scoring.from_options(options)
-    given = settings_from(**{name: value for name, value in options.items() if name not in options_of(Scoring)})
+    """`options` are those of a run, `Scoring` and `DataSettings`. Raises `UsageError` for whatever would fail later."""
+    scoring, of_data, own = (
+        Scoring.from_options(options),
+        DataSettings.from_options(options),
+        options_of(Scoring, DataSettings),
+    )
+    given = settings_from(**{name: value for name, value in options.items() if name not in own})
     if edition < METHODICAL and not options.get("model") and given.model.model == EMBEDDED_MODEL:
         given = replace(given, model=replace(given.model, model=FORMER_EMBEDDED_MODEL))
     given, judged_by = (
@@ -115,22 +166,47 @@ def load_tasks(
     if edition == FIRST:
         earlier = "This goes on with the earlier prompts that it began with, which can show a row's answer"
         on_event(Notice(f"{earlier}; for figures to publish, start again with a new -o", "warning"))
-    suite = load_suite(data, scoring.scorer, judged=bool(scoring.judge), on_event=on_event, edition=edition)
+    variables_of(given.sandbox)
+    reading = replace(reading, roles=of_data.column, sandbox=given.sandbox)
+    suite = load_suite(
+        data, scoring.scorer, judged=bool(scoring.judge), on_event=on_event, edition=edition, reading=reading
+    )
+    modes = modes or (("sandbox",) if suite.is_harbor else get_args(Mode))
+    if suite.is_harbor:
+        _check_fit_for_harbor(given, modes)
     judged_by = check_judge(suite.scorer, judged_by)
-    check_model(given.model)
     places: Sequence[int] = range(len(suite.rows))
     if suite.distinct_first:
         places = sorted(places, key=lambda place: suite.rows[place].copy)
-    tasks = TaskSet(suite, given, modes, places[:limit], judged_by)
+    tasks = TaskSet(suite, given, modes, places[: reading.limit], judged_by, of_data.budget)
+    if tasks.has_a_model:
+        check_model(given.model)
     for settings in tasks.runs.values():
         check_settings(settings.placed_sandbox)
         check_policy(settings)
-    _check_kept_apart(suite.task_folder.data_files() if suite.task_folder else [Path(data).expanduser()], given.sandbox)
+    if given.sandbox.inputs and isinstance(data, str | PathLike):
+        _check_kept_apart(_secret_files(suite, Path(data).expanduser()), given.sandbox)
     if "plain" in modes:
         _check_fit_for_a_prompt(tasks)
         if given.prompt and not tasks.runs["plain"].prompt:
             on_event(Notice("The prompt file speaks of the sandbox, so plain mode keeps its built-in prompt"))
     return tasks
+
+
+def _check_fit_for_harbor(given: RunSettings, modes: Sequence[EvalMode]) -> None:
+    if "plain" in modes:
+        raise UsageError(
+            "a Harbor task is graded by the state of its sandbox, which plain mode has not; leave that out"
+        )
+    if given.sandbox.image is not None:
+        raise UsageError("each Harbor task has an image of its own; to replace what it stands on, use --base-image")
+
+
+def _secret_files(suite: Suite, data: Path) -> Iterable[Path]:
+    if suite.is_harbor:
+        files = (file for row in suite.rows if row.harbor for file in row.harbor.files())
+        return (path for name, path in files if name.partition("/")[0] in (TESTS, SOLUTION))
+    return suite.task_folder.data_files() if suite.task_folder else [data]
 
 
 def _check_kept_apart(data: Iterable[Path], sandbox: SandboxSettings) -> None:

@@ -14,8 +14,8 @@ from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, Notice, ignore
 from sandloop.models.local.loading import fetch
 from sandloop.models.names import split_name
-from sandloop.sandbox import open_sandbox
 from sandloop.store import training as kept
+from sandloop.tasks.sandboxes import try_sandbox
 from sandloop.tasks.scorers.grading import open_grader
 from sandloop.training.curve import draw_curve
 from sandloop.training.plan import TrainingPlan
@@ -75,8 +75,7 @@ def open_rollouts(plan: TrainingPlan, on_event: Listener = ignore) -> Iterator[t
     async def begin(stack: AsyncExitStack) -> Rollouts:
         grade = await stack.enter_async_context(open_grader(plan.tasks.suite.scorer, plan.tasks.judge, JUDGE_JOBS))
         if plan.run.mode == "sandbox":
-            async with open_sandbox(plan.run.sandbox, on_event):
-                pass
+            await try_sandbox(plan.run.sandbox, on_event)
         return Rollouts(plan.tasks, plan.run, grade, on_event)
 
     with asyncio.Runner() as loop:

@@ -53,7 +53,7 @@ def write_report(summary: Summary, scores: Scores, problems: Iterable[Problem]) 
             if message in examples or len(examples) < _MOST_FAILURES:
                 failures[message] += 1
                 examples.setdefault(message, line.run)
-        elif (entry := shown.get(line.problem)) and len(entry.runs[line.mode]) < _MOST_RUNS:
+        elif (entry := shown.get(line.problem)) and line.mode in entry.runs and len(entry.runs[line.mode]) < _MOST_RUNS:
             entry.runs[line.mode].append((line.run, line.score))
             candidate = abs(line.score - entry.scores[line.mode]), _excerpt(line.answer)
             entry.answers[line.mode] = min(candidate, entry.answers.get(line.mode, candidate))

@@ -11,6 +11,7 @@ from sandloop.core.errors import UsageError
 from sandloop.core.events import Finished, Recorded, Started
 from sandloop.core.messages import Reply, Usage
 from sandloop.store.run import EVENTS, PATCH, is_running, output_files, read_timed_events
+from sandloop.store.verdict import read_verdict
 
 MOST_FILES = 200
 TEXT_BYTES = 20_000
@@ -58,6 +59,7 @@ def transcript(folder: Path, *, embed: bool) -> dict[str, Any]:
         "interventions": sum(event.type == "intervention" for event in events),
         "history": _with_calls(started),
         "events": events,
+        "verdict": read_verdict(folder),
         "files": _made(files[:MOST_FILES], EMBEDDED_BYTES if embed else -1),
         "more_files": len(files) > MOST_FILES,
         "patch": _start(patch) if patch.is_file() and not patch.is_symlink() else "",

@@ -1,12 +1,15 @@
 """A summary in words and cells, the same for the terminal and the report."""
 
 from collections.abc import Callable
+from functools import partial
 
 from sandloop.core.messages import Usage
-from sandloop.core.text.wording import counted
+from sandloop.core.settings import CHECKS
+from sandloop.core.text.wording import counted, listing
 from sandloop.store.summary import ABILITIES, Difference, Interval, ModeSummary, Summary
 
 _LIMITS = ("max_steps", "max_tokens", "max_cost")
+_MOST_IDS = 200
 
 
 def percent(share: float | None) -> str:
@@ -37,13 +40,45 @@ def finding(difference: Difference, after: str, before: str) -> str:
 
 
 def headline(summary: Summary) -> str:
+    if summary.modes and summary.modes.keys() <= set(CHECKS):
+        return _soundness(summary)
     if summary.difference:
         return finding(summary.difference, "the sandbox", "plain mode")
-    scored = [(name, mode) for name, mode in summary.modes.items() if mode.n]
+    scored = [(name, mode) for name, mode in summary.modes.items() if mode.n and name not in CHECKS]
     if len(scored) == 1:
         name, mode = scored[0]
         return f"The score in {name} mode is {percent(mode.score)} (95% interval {span(mode.ci)})."
     return "No problem has a score in both modes." if scored else "No run has a score."
+
+
+def _soundness(summary: Summary) -> str:
+    said = []
+    if mode := summary.modes.get("solution"):
+        said.append(f"The solution fails in {len(summary.failing_solutions):,} of {counted(mode.problems, 'task')}.")
+    if mode := summary.modes.get("untouched"):
+        said.append(
+            f"No work is needed for a score in {len(summary.passing_untouched):,} of {counted(mode.problems, 'task')}."
+        )
+    return " ".join(said) if any(mode.n for mode in summary.modes.values()) else "No run has a score."
+
+
+def faulty_tasks(summary: Summary) -> list[str]:
+    """What the modes that check the tasks have found."""
+    found = {"The solution fails in": summary.failing_solutions, "A score with no work in": summary.passing_untouched}
+    return [f"{opening}: {listing(ids, _MOST_IDS)}" for opening, ids in found.items() if ids]
+
+
+def group_table(summary: Summary) -> list[list[str]]:
+    """With a heading for each column first. Empty without `--by`."""
+    headings = [str(summary.settings.get("by")), "Problems", *map(str.capitalize, summary.modes)]
+    rows = [[*headings, *["Difference", "95% interval"] * bool(summary.difference)]]
+    for name, group in summary.groups.items():
+        problems = max((mode.problems for mode in group.modes.values()), default=0)
+        rows.append([name, f"{problems:,}", *(percent(group.modes[mode].score) for mode in summary.modes)])
+        if summary.difference:
+            gap = group.difference
+            rows[-1] += [points(gap.mean), span(gap.ci, points)] if gap else ["none", "none"]
+    return rows if summary.groups else []
 
 
 def caveats(summary: Summary) -> list[str]:
@@ -62,19 +97,32 @@ def caveats(summary: Summary) -> list[str]:
 
 
 def treatment(summary: Summary) -> list[str]:
-    """How runs that ended without a reply were counted."""
+    """What was left out, and how runs that ended without a reply were counted."""
     said = []
+    if refused := summary.settings.get("refused"):
+        said.append(
+            f"Left out, as not supported or malformed: {counted(len(refused), 'task')} ({listing(list(refused))})."
+        )
     for name, mode in summary.modes.items():
         if blocked := mode.stop_reasons.get("blocked"):
             said.append(
                 f"Scored as having no answer: {counted(blocked, f'{name} run')} that a filter or policy blocked."
             )
-        if mode.uncounted:
+        if mode.uncounted and name not in CHECKS:
             said.append(
                 f"Left out of the tokens a run: {counted(mode.uncounted, f'{name} run')} with no count, "
                 "such as one whose prompt is too long for the model."
             )
     return said
+
+
+def _shown_ks(summary: Summary) -> list[int]:
+    most = max((len(mode.pass_at_k or ()) for mode in summary.modes.values()), default=0)
+    return [k for k in range(1, most + 1) if k in (most, 5, 10, 100) or k.bit_count() == 1]
+
+
+def _pass_at(k: int, mode: ModeSummary) -> str:
+    return percent((mode.pass_at_k or {}).get(k))
 
 
 def measures(summary: Summary) -> list[tuple[str, list[str]]]:
@@ -83,10 +131,16 @@ def measures(summary: Summary) -> list[tuple[str, list[str]]]:
     rows: dict[str, Callable[[ModeSummary], str]] = {
         "Score": lambda mode: percent(mode.score),
         "95% interval": lambda mode: span(mode.ci),
+        **{f"pass@{k}": partial(_pass_at, k) for k in _shown_ks(summary)},
+        **(
+            {"Majority vote": lambda mode: percent(mode.majority)} if any(m.majority is not None for m in modes) else {}
+        ),
         "Runs scored": lambda mode: f"{mode.n:,}",
         "  stopped by a limit": lambda mode: f"{sum(mode.stop_reasons.get(limit, 0) for limit in _LIMITS):,}",
         "Runs failed": lambda mode: f"{mode.errors:,}",
     }
+    if summary.modes.keys() <= set(CHECKS):
+        return [(label, [rows[label](mode) for mode in modes]) for label in ("Score", "Runs scored", "Runs failed")]
     if summary.settings.get("policy_digest"):
         rows["Interventions"] = lambda mode: f"{mode.interventions:,}"
     if summary.settings.get("policy_digest") or any("blocked" in mode.stop_reasons for mode in modes):

@@ -69,7 +69,7 @@ class SandboxTools:
                         if isinstance(event, Output):
                             yield event
                         else:
-                            yield ToolResult(call.id, call.name, _describe(event, seconds), failed=event.exit_code != 0)
+                            yield ToolResult(call.id, call.name, describe(event, seconds), failed=event.exit_code != 0)
             elif call.name == EDITOR:
                 text, image = await edit(self._box, parse(EditorArguments, call.arguments))
                 yield ToolResult(call.id, call.name, await self._with_news(text), image=image)
@@ -130,7 +130,7 @@ class SandboxTools:
             stamp, _ = await self._look()
         try:
             # Apart from the lasting shell, where the model could have redefined the command.
-            folder = self._box.spec.folders.working_dir
+            folder = self._box.spec.work_dir
             done = await self._box.exec(["bash", "-c", f"exec 2>&1\n{check}"], cwd=folder, timeout=self._timeout)
             passed = done.exit_code == 0 and not done.timed_out
         finally:
@@ -139,7 +139,7 @@ class SandboxTools:
         if passed:
             return None
         output = shown((done.stdout[-(2**20) :] + done.stderr).decode(errors="replace"))[-CHECK_CHARACTERS:]
-        outcome = _describe(Completed(output, done.exit_code, done.timed_out), self._timeout)
+        outcome = describe(Completed(output, done.exit_code, done.timed_out), self._timeout)
         return f"You have not finished: the check `{check}` failed. Mend the cause, then finish again.\n{outcome}"
 
     async def _take_back(self, stamp: bytes, *, keep: bool) -> None:
@@ -175,7 +175,7 @@ class SandboxTools:
         yield running.result()
 
 
-def _describe(done: Completed, seconds: float) -> str:
+def describe(done: Completed, seconds: float) -> str:
     output = done.output.removesuffix("\n")
     if done.timed_out:
         return f"{output}\n{timed_out(seconds)}".lstrip("\n")

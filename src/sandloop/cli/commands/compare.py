@@ -20,7 +20,7 @@ def compare(
     """Give the paired difference, B less A, between two evaluations."""
     require_eval()
     from sandloop.core.text.wording import counted
-    from sandloop.evals import compare as evaluations
+    from sandloop.evals.analysis import compare as evaluations
     from sandloop.viewer.wording import finding, percent
 
     comparison = evaluations.compare(a, b)

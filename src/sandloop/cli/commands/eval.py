@@ -8,21 +8,22 @@ from sandloop.cli import options as shared
 from sandloop.cli.exits import DONE, FAILED, require_extra
 from sandloop.evals.settings import EvalSettings
 from sandloop.runs.options.settings import KINDS
-from sandloop.tasks.settings import Scoring
+from sandloop.tasks.settings import DataSettings, Scoring
 
 
 def require_eval() -> None:
     require_extra("eval", "jinja2", "math_verify", "nltk", "rouge_score", "scipy", "datasets")
 
 
-@shared.with_options(shared.flags(EvalSettings, Scoring, *KINDS, but="mode publish keep"))
+@shared.with_options(shared.flags(EvalSettings, DataSettings, Scoring, *KINDS, but="mode publish keep"))
 def evaluate(
     data: Annotated[
         str,
         typer.Argument(
             metavar="DATA",
-            help="A .csv, .jsonl, .json or .parquet file, a task folder, or one of the benchmarks math, physics, chem, "
-            "biomed, long_context and instruct_follow.",
+            help="A .csv, .jsonl, .json or .parquet file, compressed or not; hf:OWNER/NAME[:CONFIG][@SPLIT]; a task "
+            "folder, or a folder of Harbor tasks; or one of the benchmarks math, physics, chem, biomed, long_context "
+            "and instruct_follow.",
         ),
     ],
     out: shared.Out = None,
@@ -41,4 +42,5 @@ def evaluate(
     with board:
         summary = run_until_signalled(run_evaluation(plan, out, board.show, board.watch))
     board.conclude(summary, as_json=as_json)
-    raise typer.Exit(FAILED if any(mode.errors for mode in summary.modes.values()) else DONE)
+    wanting = summary.unfinished or summary.failing_solutions or summary.passing_untouched
+    raise typer.Exit(FAILED if wanting or any(mode.errors for mode in summary.modes.values()) else DONE)

@@ -21,7 +21,7 @@ def view(
     """Browse runs, evaluations and trainings."""
     require_serve()
     from sandloop.cli.signals import run_until_signalled
-    from sandloop.evals.summary import summarise_lines
+    from sandloop.evals.analysis.summary import summarise_lines
     from sandloop.integrations.atif import trajectory_json
     from sandloop.store.writing import write_atomically
     from sandloop.viewer.pages import standalone_page

@@ -71,7 +71,11 @@ class Board:
             for label, cells in wording.measures(summary):
                 table.add_row(label, *cells)
             out.print(table)
+            if groups := wording.group_table(summary):
+                out.print("", as_table(groups), sep="\n")
             out.print(f"\n{wording.headline(summary)}", style="bold", soft_wrap=not out.is_terminal)
+            for found in wording.faulty_tasks(summary):
+                out.print(printable(found), soft_wrap=not out.is_terminal)
         for caveat in wording.caveats(summary):
             self._say(caveat, "yellow")
         self._say(f"Report: {summary.folder / REPORT}")
@@ -83,6 +87,16 @@ class Board:
         if text not in self._said and len(self._said) < _MOST_MESSAGES:
             self._said.add(text)
             self._say(opening + text, style)
+
+
+def as_table(rows: list[list[str]]) -> Table:
+    """The first row has the headings, and the first column the names."""
+    table = Table(printable(rows[0][0]), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in rows[0][1:]:
+        table.add_column(printable(heading), justify="right")
+    for cells in rows[1:]:
+        table.add_row(*map(printable, cells))
+    return table
 
 
 def _count(progress: Progress) -> str:

@@ -23,13 +23,14 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 from sandloop.core.errors import SandboxError, SandloopError, UsageError
-from sandloop.core.events import Listener, Notice
+from sandloop.core.events import Event, Listener, Notice
+from sandloop.evals.executors.budget import Budget
 from sandloop.evals.executors.local import open_local
 from sandloop.evals.settings import JOBS
 from sandloop.models.names import key_variables, split_name
 from sandloop.runs.options.settings import RunSettings
 from sandloop.sandbox import input_files
-from sandloop.tasks.episode import Job
+from sandloop.tasks.job import Job
 from sandloop.tasks.scorers.functions.identity import is_installed
 from sandloop.tasks.scorers.scorer import Grade
 from sandloop.tasks.taskset import Runs
@@ -37,13 +38,16 @@ from sandloop.tasks.taskset import Runs
 _TRIES = 4  # Nodes that may be lost under one run.
 _PATIENCE = 120  # Seconds to wait for a node when none is left.
 _TOKEN = secrets.token_hex(32)  # For heads that we start. Ray keeps the first token that a process reads.
+_SETTLE_EVERY = 1  # Seconds between a run's reports of what its node has spent.
 _LOOK_EVERY = 2  # Seconds between looks for nodes that have joined.
 
 
 class _Worker:
     """The actor on each node: one model and one pace for all the runs there."""
 
-    async def start(self, settings: Runs, jobs: int, inputs: bytes, variables: dict[str, str]) -> Any:
+    async def start(
+        self, settings: Runs, jobs: int, inputs: bytes, variables: dict[str, str], limit: float | None
+    ) -> Any:
         os.environ.update(variables)
         self._stack = contextlib.AsyncExitStack()
         self._scratch = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="sandloop-node-")))
@@ -55,10 +59,32 @@ class _Worker:
             )
             for mode, each in settings.items()
         }
-        self._executor = await self._stack.enter_async_context(open_local(moved, jobs))
+        self._warnings: list[Notice] = []
+        self._executor = await self._stack.enter_async_context(open_local(moved, jobs, Budget(limit), self._listen))
         return self._executor.fingerprint, self._executor.greedy
 
-    async def run(self, job: Job) -> tuple[bytes, Grade | None]:
+    def _listen(self, event: Event) -> None:
+        if isinstance(event, Notice) and event.kind == "warning":
+            self._warnings.append(event)
+
+    async def settle(self, spent: float) -> tuple[float, list[Notice]]:
+        """What has been spent here since the last call, and the warnings."""
+        warnings, self._warnings = self._warnings, []
+        return self._executor.budget.settle(spent), warnings
+
+    async def has_task(self, digest: str) -> bool:
+        return (self._scratch / digest).exists()
+
+    async def take_task(self, digest: str, packed: bytes) -> None:
+        if not await self.has_task(digest):  # Nothing here waits, so no run sees half of it.
+            with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+                archive.extractall(self._scratch / digest, filter=_with_its_mode)
+
+    async def run(self, job: Job, spent: float) -> tuple[bytes, Grade | None]:
+        budget = self._executor.budget
+        budget.spent = max(budget.spent, spent)
+        if job.harbor:
+            job = replace(job, harbor=replace(job.harbor, folder=self._scratch / job.harbor.digest))
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             grade = await self._executor.run(job, Path(folder))
             return _pack((str(path.relative_to(folder)), path) for path in Path(folder).rglob("*")), grade
@@ -67,9 +93,14 @@ class _Worker:
         await self._stack.aclose()
 
 
-def _pack(files: Iterable[tuple[str, Path]]) -> bytes:
+def _with_its_mode(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
+    """A build sees the modes and the links of a task's files, so they must be the same on each node."""
+    return tarfile.tar_filter(member, folder).replace(mode=member.mode & 0o1777)
+
+
+def _pack(files: Iterable[tuple[str, Path]], *, follow_links: bool = True) -> bytes:
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
+    with tarfile.open(fileobj=packed, mode="w", dereference=follow_links) as archive:
         for name, path in files:
             archive.add(path, name, recursive=False)
     return packed.getvalue()
@@ -83,11 +114,11 @@ def _unpack(packed: bytes, folder: Path) -> None:
 class RayExecutor:
     """Gives each run to the node with the fewest, and to another if that node is lost."""
 
-    def __init__(self, settings: Runs, jobs: int | None, on_event: Listener) -> None:
+    def __init__(self, settings: Runs, jobs: int | None, budget: Budget, on_event: Listener) -> None:
         import ray
 
         self._ray: Any = ray
-        self._on_event = on_event
+        self._budget, self._on_event = budget, on_event
         self.jobs = jobs or JOBS * max(1, len(self._nodes()))
         self.fingerprint: str | None = None
         self.greedy = False
@@ -95,7 +126,7 @@ class RayExecutor:
         self._wants_gpu = split_name(any_mode.model.model)[0] == "local"
         files = [(f"inputs/{name}", path) for name, path in input_files(any_mode.sandbox)]
         inputs = ray.put(_pack([*files, *([("policy", any_mode.policy)] if any_mode.policy else [])]))
-        self._start_with = (settings, self.jobs, inputs, _variables(any_mode))
+        self._start_with = (settings, self.jobs, inputs, _variables(any_mode), budget.limit)
         self._actors: dict[str, Any] = {}
         self._load: Counter[str] = Counter()
         self._tries: Counter[str] = Counter()
@@ -121,7 +152,7 @@ class RayExecutor:
             actor = self._actors[node]
             self._load[node] += 1
             try:
-                played: tuple[bytes, Grade | None] = await actor.run.remote(job)
+                played = await self._run_on(actor, job)
                 _unpack(played[0], out)
                 return played[1]
             except self._ray.exceptions.RayTaskError as error:
@@ -134,6 +165,23 @@ class RayExecutor:
             finally:
                 self._load[node] -= 1
         raise SandboxError(f"{_TRIES} Ray nodes in turn were lost during this run")
+
+    async def _run_on(self, actor: Any, job: Job) -> tuple[bytes, Grade | None]:
+        if (task := job.harbor) and not await actor.has_task.remote(task.digest):
+            await actor.take_task.remote(task.digest, await asyncio.to_thread(_pack, task.files(), follow_links=False))
+        running = asyncio.ensure_future(actor.run.remote(job, self._budget.spent))
+        try:
+            while True:
+                is_done, _ = await asyncio.wait([running], timeout=_SETTLE_EVERY if self._budget.limit else None)
+                cost, warnings = await actor.settle.remote(self._budget.spent)
+                self._budget.add(cost)
+                for warning in warnings:
+                    self._on_event(warning)
+                if is_done:
+                    played: tuple[bytes, Grade | None] = running.result()
+                    return played
+        finally:
+            running.cancel()
 
     def _send_whole(self, scorer: Callable[..., Any]) -> None:
         """The nodes have no copy of the user's own files, so a scorer in one travels as code."""
@@ -177,7 +225,7 @@ class RayExecutor:
         options = {
             "num_cpus": 0,  # Runs mostly wait for the model; -j bounds them.
             "num_gpus": min(gpus, 1) if self._wants_gpu else 0,
-            "max_concurrency": self.jobs + 1,
+            "max_concurrency": 2 * self.jobs + 1,
             "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False),
         }
         actor = self._ray.remote(_Worker).options(**options).remote()
@@ -267,13 +315,13 @@ def _knock(address: str) -> None:
 
 @contextlib.asynccontextmanager
 async def open_cluster(
-    address: str, settings: Runs, jobs: int | None, on_event: Listener
+    address: str, settings: Runs, jobs: int | None, budget: Budget, on_event: Listener
 ) -> AsyncIterator[RayExecutor]:
     """The cluster at an address, or one started here for `local`, with a model and a sandbox tried on each node."""
     if not find_spec("ray"):
         raise UsageError("--ray needs Ray; install sandloop's `ray` extra (in a clone: pip install '.[ray]')")
     with _connected(address):
-        cluster = RayExecutor(settings, jobs, on_event)
+        cluster = RayExecutor(settings, jobs, budget, on_event)
         try:
             await cluster.start()
             yield cluster

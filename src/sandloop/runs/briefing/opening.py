@@ -36,7 +36,8 @@ class Briefing:
         settings, working, terms = self._settings, self._settings.chosen_prompt.folders.working_dir, []
         if settings.mode == "sandbox" and settings.edition >= BRIEFED:
             if settings.check:
-                terms.append(prompts.CHECK.format(check=settings.check, folder=working))
+                folder = "the folder where commands start" if settings.sandbox.terms else working
+                terms.append(prompts.CHECK.format(check=settings.check, folder=folder))
             if protected:
                 paths = (posixpath.normpath(posixpath.join(working, path)) for path in protected)
                 terms.append(prompts.PROTECTED.format(paths=", ".join(paths)))

@@ -142,8 +142,11 @@ class RunSettings(Settings):
     @property
     def worded_prompt(self) -> "Prompt":
         """The chosen one, with the built-in sentences in it fitted to this run."""
-        offline = self.sandbox.network == "off" and self.edition >= FAIR
-        return self.chosen_prompt.fitted(reachable=self.sandbox.allow if offline else None, neutral=self.is_compared)
+        sandbox = self.sandbox
+        reachable = sandbox.allow if sandbox.network == "off" and self.edition >= FAIR else None
+        if sandbox.terms and sandbox.terms.hosts is not None and (reachable is None or not sandbox.terms.hosts):
+            reachable = sandbox.terms.hosts
+        return self.chosen_prompt.fitted(reachable=reachable, neutral=self.is_compared)
 
     def recorded(self) -> dict[str, Any]:
         """The settings under their options' names, as JSON values, without secrets."""

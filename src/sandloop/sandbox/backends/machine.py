@@ -14,6 +14,7 @@ from sandloop.sandbox.image.saved import Saved
 from sandloop.sandbox.limits import Meter
 from sandloop.sandbox.network.gate import Gate
 from sandloop.sandbox.network.ports import Ports
+from sandloop.sandbox.network.rules import Address, names_itself
 from sandloop.sandbox.shell.pipes import Sink, Tap
 from sandloop.sandbox.shell.supervisor import Supervisor
 from sandloop.sandbox.spec import Spec
@@ -50,7 +51,7 @@ class Machine(FileAccess):
     def __init__(self, spec: Spec, fingerprint: str, scratch: Path, *, inputs_are_set_up: bool) -> None:
         super().__init__(spec, scratch, inputs_are_set_up=inputs_are_set_up)
         self.fingerprint = fingerprint
-        self.gate = Gate(spec.rules, spec.on_event)
+        self.gate = Gate(spec.rules, spec.on_event, self._dial_by_name)
         self.ports = Ports(self.dial)
         self.supervisor = Supervisor()
         self._taps: set[Tap] = set()
@@ -62,6 +63,11 @@ class Machine(FileAccess):
     @abstractmethod
     async def dial(self, port: int) -> socket.socket:
         """A connection to a port of its loopback. Raises `OSError`."""
+
+    async def _dial_by_name(self, address: Address) -> socket.socket | None:
+        """A program that has a proxy does not read /etc/hosts, so the gate does."""
+        is_own = address.port and names_itself(self.peek("/etc", "hosts") or b"", address.host)
+        return await self.dial(address.port or 0) if is_own else None
 
     @abstractmethod
     def entries(self, folder: str) -> Generator[Entry, None, None]:

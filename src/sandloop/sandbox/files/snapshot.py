@@ -118,7 +118,7 @@ class FolderSnapshot:
 
     def __init__(self, machine: Machine, store: Path) -> None:
         self._machine, self._store = machine, store
-        self._folder = machine.spec.folders.working_dir
+        self._folder = machine.spec.work_dir
         self._then: State = {}
         self._turn = asyncio.Lock()
 

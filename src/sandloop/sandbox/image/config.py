@@ -8,6 +8,10 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _LISTS = ("Entrypoint", "Shell", "Cmd")
 
 
+def is_root(user: str | int) -> bool:
+    return set(str(user).split(":")) <= {"", "0", "root"}
+
+
 @dataclass(frozen=True, slots=True)
 class Config:
     env: Mapping[str, str] = field(default_factory=dict)
@@ -19,7 +23,7 @@ class Config:
 
     @property
     def runs_as_root(self) -> bool:
-        return set(self.user.split(":")) <= {"", "0", "root"}
+        return is_root(self.user)
 
     @classmethod
     def from_oci(cls, config: Any) -> Self:

@@ -32,7 +32,8 @@ class Finder(Generic[Files]):
         built = await self.find(source)
         if source.kind == "host":
             built = replace(built, config=Config())
-        elif source.kind != "dockerfile":  # Only the files and the variables, as a container's image has always given.
+        elif source.kind != "dockerfile" and not self._store.spec.settings.terms:
+            # Only the files and the variables, as a container's image has always given.
             ours = runtime.own_names(self._store.spec)
             env = {name: value for name, value in built.config.env.items() if name not in ours}
             env |= {"PATH": f"{runtime.VENV}/bin:{env['PATH']}"} if "PATH" in env else {}

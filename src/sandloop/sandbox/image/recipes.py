@@ -14,6 +14,7 @@ from sandloop.sandbox.image.cache import digest
 from sandloop.sandbox.image.config import Config
 from sandloop.sandbox.image.progress import Progress
 from sandloop.sandbox.image.runtime import VENV
+from sandloop.sandbox.limits import Allowance
 from sandloop.sandbox.spec import Spec
 
 PYTHON_PACKAGES = "numpy scipy sympy mpmath matplotlib pandas pypdf openpyxl xlrd"
@@ -112,9 +113,10 @@ def setup(spec: Spec) -> Recipe | None:
 
 def builder(spec: Spec) -> Spec:
     """For a sandbox that prepares this one. It may reach the registries, and has none of the user's files or values."""
-    rules = replace(spec.rules, mode="packages") if spec.rules.mode == "off" else spec.rules
-    bare = replace(spec, inputs=(), originals=(), protected=(), variables={}, image=Config())
-    return replace(bare, rules=rules, on_event=_without_hosts(spec.on_event))
+    settings = replace(spec.settings, terms=None)
+    rules = replace(spec.rules, mode="packages" if spec.rules.mode == "off" else spec.rules.mode, only=None)
+    bare = replace(spec, settings=settings, inputs=(), originals=(), protected=(), variables={}, image=Config())
+    return replace(bare, rules=rules, allowance=Allowance.of(settings), on_event=_without_hosts(spec.on_event))
 
 
 def tail(output: str) -> str:

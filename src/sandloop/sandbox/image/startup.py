@@ -27,20 +27,25 @@ rm -f {started}
 async def start_up(machine: Machine) -> list[str]:
     """Gives what the model should know."""
     spec, remarks = machine.spec, []
-    become = [] if spec.image.runs_as_root else [f"{RUNTIME_DIR}/become", spec.image.user]
     if spec.start_dir != spec.folders.working_dir:
         remarks.append(f"(Commands and relative paths start in {spec.start_dir}, the image's working folder.)")
-    if become:
-        await _hand_over(machine, " ".join(map(quote, become)))
-        remarks.append(f"(Commands run as the user {spec.image.user}, who cannot become root.)")
+    if spec.other_user:
+        if machine.lacks_users:
+            raise UsageError(
+                f"root is this sandbox's only user, and the task needs {spec.other_user}: {machine.lacks_users}"
+            )
+        await _hand_over(machine, f"{RUNTIME_DIR}/become {quote(spec.other_user)}")
+        remarks.append(f"(Commands run as the user {spec.other_user}, who cannot become root.)")
     if spec.image.entrypoint:
-        argv = [*become, *spec.image.entrypoint, *(_IN_PLACE_OF_CMD if spec.image.command else ())]
+        become = [] if spec.image.runs_as_root else [f"{RUNTIME_DIR}/become", spec.image.user]
+        waits = bool(spec.image.command or spec.settings.terms)
+        argv = [*become, *spec.image.entrypoint, *(_IN_PLACE_OF_CMD if waits else ())]
         words, said = " ".join(map(quote, argv)), Transcript()
         tag, confinement = machine.supervisor.tag(), spec.confinement
         script = _ENTRYPOINT.format(tag=tag, confinement=confinement, words=words, started=_STARTED, log=LOG)
         await machine.ready()
         if await machine.execute(script, b"", said.add, said.add):
-            given = ", which got a command that waits in place of its CMD," * bool(spec.image.command)
+            given = ", which got a command that waits in place of its CMD," * waits
             spec.on_event(Notice(f"The image's ENTRYPOINT{given} failed: {said.text().strip()}", "warning"))
     return remarks
 
@@ -57,5 +62,5 @@ async def _hand_over(machine: Machine, become: str) -> None:
     await machine.execute(script, b"", said.add, said.add)
     user, _, group = said.text().strip().partition(":")
     if not (user.isdecimal() and group.isdecimal()):
-        raise UsageError(f"the image's USER {spec.image.user} cannot be used ({said.text().strip()}); mend the image")
+        raise UsageError(f"the image's USER {spec.other_user} cannot be used ({said.text().strip()}); mend the image")
     machine.owner = int(user), int(group)

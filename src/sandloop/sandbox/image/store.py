@@ -15,6 +15,7 @@ from sandloop.sandbox.image.readers import Reader
 from sandloop.sandbox.image.saved import Saved
 from sandloop.sandbox.image.sources import Source
 from sandloop.sandbox.image.streams import Room
+from sandloop.sandbox.limits import Allowance
 from sandloop.sandbox.shell.pipes import Sink
 from sandloop.sandbox.spec import Spec
 
@@ -50,7 +51,7 @@ class Store(ABC, Generic[Files]):
         self.spec, self.progress = spec, Progress(spec.on_event)
 
     def room(self, what: str) -> Room:
-        return Room(what, self.spec.allowance.disk, self.progress)
+        return Room(what, Allowance.of(self.spec.settings).disk, self.progress)
 
     def made(self, files: Files) -> str:
         """Differs between two builds of one Dockerfile, whose commands may have fetched other things."""

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -19,6 +20,7 @@ _REQUEST = re.compile(r"(?P<method>[A-Z]+) (?P<url>(?:http://)?(?P<host>[^/?#\s]
 _HOP_HEADERS = ("connection:", "host:", "keep-alive:", "proxy-")
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+Inward = Callable[[Address], Awaitable[socket.socket | None]]  # Connects to an address, if that is the sandbox's own.
 
 
 class RefusedError(Exception):
@@ -72,10 +74,11 @@ async def _head(reader: asyncio.StreamReader) -> bytes:
 class Gate:
     """Applies one sandbox's rules."""
 
-    def __init__(self, rules: Rules, on_event: Listener) -> None:
+    def __init__(self, rules: Rules, on_event: Listener, inward: Inward | None = None) -> None:
         self.rules = rules
+        self._inward = inward
         self.image_registries: set[Address] = set()  # Named by an image, so trusted at public addresses only.
-        self._on_event = on_event
+        self.on_event = on_event
         self._recorded: set[Network] = set()
         self._refusals: dict[str, None] = {}
         self._listeners: list[socket.socket] = []
@@ -185,6 +188,8 @@ class Gate:
 
     async def _connect(self, address: Address, scheme: str | None) -> tuple[Streams, str | None]:
         """A connection to an allowed address, or to the proxy that leads there, whose URL is then given too."""
+        if scheme and self._inward and (inside := await self._inward(address)):
+            return await asyncio.open_connection(sock=inside), None
         trusted = await self._check(address)
         proxy = await asyncio.to_thread(Registries.current().proxy, address, scheme) if scheme else None
         ips: list[str] = []
@@ -210,6 +215,8 @@ class Gate:
 
     async def _check(self, address: Address) -> bool:
         """Refuse by name, before a look-up could carry data out. True if the address may be a private one."""
+        if self.rules.shuts_out(address.host):
+            raise self._refuse(address, "is not allowed in this task", curable=False)
         if any(allowed.covers(address) for allowed in self.rules.allowed):
             return True
         if self.rules.mode == "off":
@@ -220,9 +227,9 @@ class Gate:
             return False
         raise self._refuse(address, "is not allowed, as only package registries are")
 
-    def _refuse(self, address: Address, why: str) -> RefusedError:
+    def _refuse(self, address: Address, why: str, *, curable: bool = True) -> RefusedError:
         named = Address(address.host) if address.port in (80, 443) else address
-        reason = f"{named} {why}; the user can add --allow {named}"
+        reason = f"{named} {why}" + f"; the user can add --allow {named}" * curable
         if len(self._refusals) < 5:
             self._refusals[reason] = None
         self._record(address, reason)
@@ -232,7 +239,7 @@ class Gate:
         event = Network(address.host, address.port or 0, not refusal, refusal)
         if event not in self._recorded and (len(self._recorded) < _MAX_HOSTS or not refusal):
             self._recorded.add(event)
-            self._on_event(event)
+            self.on_event(event)
 
 
 def _credentials(proxy: str | None) -> list[str]:

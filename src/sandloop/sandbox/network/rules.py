@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sandloop.core.errors import UsageError
@@ -42,6 +43,10 @@ class Rules:
 
     mode: NetworkMode
     allowed: tuple[Address, ...] = ()
+    only: tuple[str, ...] | None = None  # A task's hosts. Of what the user allows, no others are reached.
+
+    def shuts_out(self, host: str) -> bool:
+        return self.only is not None and not any(_fits(host, entry) for entry in self.only)
 
     @property
     def forwarded(self) -> dict[int, Address]:
@@ -53,6 +58,21 @@ class Rules:
         """The names by which the sandbox means itself."""
         given_away = {address.host for address in self.allowed if address.port is None}
         return tuple(host for host in (*_LOOPBACK, "0.0.0.0", "sandbox") if host not in given_away)
+
+
+def _fits(host: str, entry: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry)
+    return host.endswith(entry[1:]) if entry.startswith("*.") else host == entry
+
+
+def names_itself(hosts_file: bytes, host: str) -> bool:
+    """Whether an `/etc/hosts` gives that name to the loopback."""
+    for line in hosts_file.decode(errors="replace").lower().splitlines():
+        address, *names = line.partition("#")[0].split() or [""]
+        if host in names:
+            return address in ("127.0.0.1", "::1", "0.0.0.0") and host not in (*_LOOPBACK, "sandbox")
+    return False
 
 
 def _is_loopback(host: str) -> bool:

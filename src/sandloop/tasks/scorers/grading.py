@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, ignore
 from sandloop.core.settings import ModelSettings
-from sandloop.models import check_model, open_model
+from sandloop.models import check_budgeted, check_model, open_model
 from sandloop.models.pacing import Paced
 from sandloop.tasks.scorers.functions.pool import ScoringError
 from sandloop.tasks.scorers.judge import judge
@@ -35,11 +35,13 @@ def check_judge(scorer: Scorer, judged_by: ModelSettings | None) -> ModelSetting
 
 @asynccontextmanager
 async def open_grader(
-    scorer: Scorer, judged_by: ModelSettings | None, jobs: int, on_event: Listener = ignore
+    scorer: Scorer, judged_by: ModelSettings | None, jobs: int, on_event: Listener = ignore, *, budgeted: bool = False
 ) -> AsyncIterator[Grader]:
     """A function that grades an answer. A failure of the scorer or the judge is a grade without a score."""
     if judged_by := check_judge(scorer, judged_by):
         async with open_model(judged_by, on_event) as model:
+            if budgeted:
+                check_budgeted(model, judged_by)
             paced = Paced(model, jobs)
             yield lambda answer, row: judge(paced, answer, row, scorer.verdicts)
         return

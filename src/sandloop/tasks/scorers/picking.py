@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterable
 
 from sandloop.core.errors import UsageError
-from sandloop.tasks import choices
 from sandloop.tasks.scorers.registry import SCORERS, truths
 from sandloop.tasks.scorers.rules import maths
 from sandloop.tasks.scorers.rules.extract import final_answer
 from sandloop.tasks.scorers.scorer import Scorer
+from sandloop.tasks.sources.roles import CHOICE_COLUMNS
 from sandloop.tasks.sources.tables import column_name, is_blank
 from sandloop.tasks.task import Task
 
@@ -121,7 +121,7 @@ def _is_a_target(row: Task, truth: str) -> bool:
 
 def _unread_options(row: Task) -> str | None:
     """The column with options that could not be read, where the ground truth points to one of them."""
-    named = (key for key, value in row.extra.items() if column_name(key) in choices.COLUMNS and not is_blank(value))
+    named = (key for key, value in row.extra.items() if column_name(key) in CHOICE_COLUMNS and not is_blank(value))
     listed = (key for key in named if column_name(key) == "choices" or re.search(r"[|;,\n]", str(row.extra[key])[:999]))
     points = re.fullmatch(r"[A-Za-z]|\d", truths(row)[0])
     return next((key for key in listed if isinstance(row.extra[key], str | list)), None) if points else None

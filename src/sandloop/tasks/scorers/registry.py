@@ -8,7 +8,7 @@ from typing import Any
 from sandloop.core.errors import UsageError
 from sandloop.core.text.reasoning import visible
 from sandloop.core.text.wording import as_text
-from sandloop.tasks.scorers.functions.own import file_scorer, function_scorer
+from sandloop.tasks.scorers.functions.own import file_scorer, function_scorer, needs_the_sandbox
 from sandloop.tasks.scorers.rules import choice, maths, paper, text
 from sandloop.tasks.scorers.rules.ifbench.check import ifbench, read_instructions
 from sandloop.tasks.scorers.rules.ifbench.english import load_nltk
@@ -68,6 +68,7 @@ def _score_routed(answer: str, row: Task) -> float:
     return score(answer, row)
 
 
+VERIFIER = Scorer("verifier", needs_the_sandbox)  # Where every row brings its own.
 _OPEN_QUESTION = _best("paper", paper.open_question)
 SCORERS = {
     scorer.name: scorer

@@ -38,6 +38,8 @@ class Scorer:
     def check_rows(self, rows: Iterable[Task]) -> None:
         """Refuse, by its line, the first row that could not be scored."""
         for row in rows:
+            if row.ground_truth is None:
+                raise UsageError(f"{row.where} has no ground truth, which {self.name} needs; leave --scorer out")
             try:
                 self.check(row)
             except ValueError as error:

@@ -1,7 +1,9 @@
-"""The paper's benchmarks and its training set, by name."""
+"""Data sets on the Hugging Face Hub: any by its name there, and the paper's by short ones."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from sandloop.core.errors import UsageError
 from sandloop.tasks.sources.tables import Record
@@ -35,6 +37,7 @@ BENCHMARKS = {
 }
 JUDGE_VERDICTS = 4  # Averaged, as in the paper.
 
+_NAME = re.compile(r"(?i:hf):(?://datasets/)?(?P<dataset>[\w.-]+/[\w.-]+)(?::(?P<config>[^@]+))?(?:@(?P<split>.+))?")
 _SPELLED_OUT = {
     "mathematics": "math",
     "chemistry": "chem",
@@ -56,15 +59,40 @@ def benchmark_name(name: str) -> str | None:
 
 def hub_records(dataset: str, config: str | None, split: str) -> Iterator[Record]:
     """The rows of a data set on the Hugging Face Hub, or in a local folder of that name."""
+    for number, fields in enumerate(_load(dataset, config, split), 1):
+        yield Record(f"{dataset}{f' ({config})' * bool(config)}, row {number}", fields)
+
+
+def is_on_the_hub(data: str) -> bool:
+    return data.strip().lower().startswith("hf:")
+
+
+def hub_table(data: str, splits: Sequence[str]) -> tuple[str, Any]:
+    """The full name and the rows of `hf:OWNER/NAME[:CONFIG][@SPLIT]`. The default is the first of `splits` it has."""
+    if not (found := _NAME.fullmatch(data.strip())):
+        raise UsageError(f"{data!r} is not hf:OWNER/NAME[:CONFIG][@SPLIT]; write it as in hf:openai/gsm8k:main@test")
+    dataset, config, split = found.groups()
+    name = f"hf:{dataset}{f':{config}' * bool(config)}"
+    if not split:
+        has = _asked("get_dataset_split_names", dataset, config)
+        if not (split := has[0] if len(has) == 1 else next((each for each in splits if each in has), None)):
+            raise UsageError(f"{name} has the splits {', '.join(has[:20])}; name one, as in {name}@{has[0]}")
+    return f"{name}@{split}", _load(dataset, config, split)
+
+
+def _load(dataset: str, config: str | None, split: str) -> Any:
+    return _asked("load_dataset", dataset, config, split=split)
+
+
+def _asked(function: str, dataset: str, config: str | None, **more: str) -> Any:
     import datasets
 
-    name = f"{dataset} ({config})" if config else dataset
     try:
-        table = datasets.load_dataset(dataset, config, split=split)
+        return getattr(datasets, function)(dataset, config, **more)
     except Exception as error:  # The library has no base class for its failures.
-        raise UsageError(
-            f"cannot load {name} from Hugging Face: {str(error).partition(chr(10))[0]}. "
-            f"Check the network, or put a copy of that data set in the folder ./{dataset}"
-        ) from None
-    for number, fields in enumerate(table, 1):
-        yield Record(f"{name}, row {number}", fields)
+        lines = str(error).splitlines() or [type(error).__name__]
+        cause, cure = lines[0], f"Check the name and the network, or put a copy of it in the folder ./{dataset}"
+        if isinstance(error, ValueError) and re.search(r"(?i)config|split", cause):
+            cause, cure = " ".join(lines[:2])[:1000], f"Name it as in hf:{dataset}:CONFIG@SPLIT"
+        name = f"{dataset} ({config})" if config else dataset
+        raise UsageError(f"cannot load {name} from Hugging Face: {cause.rstrip('.')}. {cure}") from None

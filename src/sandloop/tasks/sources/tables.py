@@ -1,20 +1,33 @@
-"""Reads CSV, JSON, JSON Lines and Parquet files as people save them, one record at a time."""
+"""Reads CSV, JSON, JSON Lines and Parquet files as people save them, compressed or not, one record at a time."""
 
+import bz2
 import csv
+import gzip
+import io
 import json
+import lzma
 import math
 import re
+import sys
+import zlib
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 from sandloop.core.errors import UsageError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 MOST_ROW_CHARACTERS = 64 * 2**20
 MOST_JSON_BYTES = 2**30  # A .json file is read whole.
 
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": zstd.open}
+_MOST_BLANK_LINES = 10**7  # In a row. A small compressed file can hold billions.
 _DELIMITERS = ",;\t|"
 _HEADER_LINES = 50  # How far down a header is looked for.
 _SPACE = re.compile(r"\s*")
@@ -43,7 +56,7 @@ def is_blank(value: Any) -> bool:
 
 def read_records(path: Path, columns: Collection[str]) -> Iterator[Record]:
     """The records of a file. `columns` holds names by which the header of a CSV file can be known."""
-    suffix = path.suffix.lower()
+    suffix = _kind(path)
     try:
         if suffix == ".parquet":
             yield from _parquet(path)
@@ -56,19 +69,36 @@ def read_records(path: Path, columns: Collection[str]) -> Iterator[Record]:
         else:
             path.stat()
             raise UsageError(f"{path} is not a .jsonl, .json, .csv or .parquet file; save it as one of these")
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+        if path.suffix.lower() in _OPENERS and not getattr(error, "errno", None):
+            raise UsageError(
+                f"{path} is not a whole {path.suffix} file ({error}); fetch or compress it again"
+            ) from None
+        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
     except UnicodeError as error:
         raise UsageError(f"{path} is not UTF-8 text ({error}); save it as UTF-8 (in Excel: CSV UTF-8)") from None
 
 
+def _kind(path: Path) -> str:
+    return (Path(path.stem) if path.suffix.lower() in _OPENERS else path).suffix.lower()
+
+
+def _bytes(path: Path) -> IO[bytes]:
+    file: IO[bytes] = _OPENERS.get(path.suffix.lower(), open)(path, "rb")
+    return file
+
+
 def _open(path: Path) -> TextIO:
-    with path.open("rb") as file:
-        return path.open(encoding=json.detect_encoding(file.read(4)))
+    with _bytes(path) as file:
+        encoding = json.detect_encoding(file.read(4))
+    return io.TextIOWrapper(_bytes(path), encoding)
 
 
 def _lines(path: Path, file: TextIO) -> Iterator[str]:
+    written = 0
     for number, line in enumerate(iter(lambda: file.readline(MOST_ROW_CHARACTERS), ""), 1):
+        if number - (written := written if line.isspace() else number) > _MOST_BLANK_LINES:
+            raise UsageError(f"{path} has over {_MOST_BLANK_LINES:,} empty lines after line {written}; remove them")
         if len(line) == MOST_ROW_CHARACTERS:
             raise UsageError(f"{path}, line {number} is over {MOST_ROW_CHARACTERS:,} characters; shorten that row")
         yield line
@@ -132,15 +162,14 @@ def _json(path: Path, file: TextIO) -> Iterator[Record]:
     where = str(path)
     decoder = json.JSONDecoder(object_pairs_hook=lambda pairs: _unique(pairs, where))
     try:
-        if path.suffix.lower() != ".json" and not _is_spread(file):
+        if _kind(path) != ".json" and not _is_spread(file):
             for number, line in enumerate(_lines(path, file), 1):
                 where = f"{path}, line {number}"
                 if line.strip():
                     yield _record(where, decoder.decode(line.strip()))
             return
-        if path.stat().st_size > MOST_JSON_BYTES:
+        if path.stat().st_size > MOST_JSON_BYTES or len(text := file.read(MOST_JSON_BYTES + 1)) > MOST_JSON_BYTES:
             raise UsageError(f"{path} is over {MOST_JSON_BYTES // 2**30} GiB; save it as JSON Lines, a row on each")
-        text = file.read()
         line_number, counted = 1, 0
         for start, value in _values(text, decoder.raw_decode):
             line_number, counted = line_number + text.count("\n", counted, start), start
@@ -212,7 +241,7 @@ def _parquet(path: Path) -> Iterator[Record]:
     import pyarrow.parquet
 
     try:
-        with path.open("rb") as file:
+        with _bytes(path) as file:
             batches = pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=64)
             rows = chain.from_iterable(batch.to_pylist(maps_as_pydicts="strict") for batch in batches)
             for number, fields in enumerate(rows, 1):

@@ -11,7 +11,7 @@ from functools import lru_cache, partial
 from glob import glob
 from pathlib import Path
 
-from sandloop.core.errors import SandboxError
+from sandloop.core.errors import SandboxError, UsageError
 from sandloop.core.events import Notice
 from sandloop.sandbox.backends.bwrap import host, launcher, layers, program, step
 from sandloop.sandbox.backends.bwrap.machine import BwrapMachine
@@ -43,6 +43,8 @@ async def start(spec: Spec, kind: type[BwrapMachine] = BwrapMachine) -> AsyncIte
     stack, image = await host.scaffolded(built.files), built.config
     stack = replace(stack, base=base, floor=len(stack.layers) if built.files is below.files else stack.floor)
     if not (image.runs_as_root or users.first):
+        if spec.settings.terms:  # Its verdict could be another.
+            raise UsageError(f"the image has the USER {image.user}, and {users.lack}; {users.cure}")
         spec.on_event(Notice(f"Commands run as root and not as {image.user}, since {users.lack}.", "warning"))
         image = replace(image, user="")
     spec = replace(spec, image=image)
@@ -168,7 +170,7 @@ async def _extend(
 
 @asynccontextmanager
 async def _with_inputs(stack: host.Stack, spec: Spec, kind: type[BwrapMachine]) -> AsyncIterator[BwrapMachine]:
-    large = [original for original in spec.originals if original.is_large and spec.image.runs_as_root]
+    large = [original for original in spec.originals if original.is_large and not spec.other_user]
     async with AsyncExitStack() as running:
         try:
             machine = await running.enter_async_context(kind.started(stack, spec, large))

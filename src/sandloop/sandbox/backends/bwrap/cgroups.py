@@ -14,6 +14,7 @@ from sandloop.sandbox.limits import RESERVE, Allowance
 CONTROLLERS = ("memory", "pids", "cpu")
 CURE = "run as root, or under `systemd-run --user --scope -p Delegate=yes`"
 _OVERHEAD = 8 * 2**20  # For bubblewrap and the supervisor.
+_PERIOD = 100_000  # Microseconds: the kernel's default, of which a quota is a multiple.
 _KILLS = re.compile(rb"oom_kill (\d+)")
 _NOTE = "cgroups"  # In a sandbox's folder, for whoever clears it after a kill.
 _OWN = "sandloop"  # In cgroup v2, where this process goes to make room for groups beside it.
@@ -86,6 +87,10 @@ class Group:
         memory, most = self._folders["memory"], allowance.memory + _OVERHEAD
         _set(self._folders["pids"] / "pids.max", allowance.processes + RESERVE)
         _set(memory / ("memory.max" if self._is_unified else "memory.limit_in_bytes"), most)
+        if allowance.cpus:
+            quota = self._folders["cpu"] / ("cpu.max" if self._is_unified else "cpu.cfs_quota_us")
+            with suppress(OSError):  # A kernel need not have quotas, and refuses one above the parent's.
+                _set(quota, max(round(allowance.cpus * _PERIOD), _PERIOD // 100))
         with suppress(FileNotFoundError):  # A kernel need not count swap.
             _set(
                 *(

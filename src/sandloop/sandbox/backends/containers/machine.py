@@ -254,6 +254,9 @@ class Container(Machine):
         options = [*_CONFINED, *_RIGHTS, f"--name={self._name}", "--hostname=sandbox", "--network=none"]
         options += ["--log-driver=none", "--no-healthcheck", "--workdir=/"]
         options += [f"--memory={allowance.memory}", f"--memory-swap={allowance.memory}"]
+        options += (
+            [f"--cpus={max(allowance.cpus, 0.01)}"] if allowance.cpus and allowance.cpus < (os.cpu_count() or 1) else []
+        )
         options += [f"--shm-size={allowance.memory // 2}", f"--pids-limit={allowance.processes + RESERVE}"]
         options += [_mount(RUNTIME_DIR, runtime_folder)]
         options += [f"--env={name}=" for lower in _PROXIES for name in (lower, lower.upper())]

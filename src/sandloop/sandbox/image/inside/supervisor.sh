@@ -38,6 +38,15 @@ check_shell() {
 # signal_shell SIGNAL
 signal_shell() { kill "-$1" "$shell"; }
 
+# look ID: reports whether any command has left a process.
+look() {
+    local process
+    for process in /proc/[0-9]*; do
+        [[ $process != /proc/1 && $process != "/proc/$shell" ]] && __sandloop_tagged "$process" && report "$1" 1 && return
+    done
+    report "$1" 0
+}
+
 # stop TAG: kills what a command started, except the shell. Without a tag, it kills what any did.
 stop() {
     local seen=" /proc/1 /proc/$shell " again=1 process

@@ -23,7 +23,7 @@ def function_scorer(function: Callable[..., Any]) -> Scorer:
     name = _name_of(function)
     known: dict[str, Any] = {"version": code_of(function), "values": values_of(function)}
     if takes_an_episode(function):
-        return Scorer(name, _needs_the_sandbox, of_episode=function, **known)
+        return Scorer(name, needs_the_sandbox, of_episode=function, **known)
 
     async def score(answer: str, task: Task) -> float:
         columns = task.columns
@@ -48,7 +48,7 @@ def file_scorer(file: Path, function: str) -> Scorer:
     known: dict[str, Any] = {"version": version, "values": neighbours_of(file)}
     if of_episodes:
         pool.close()
-        return Scorer(name, _needs_the_sandbox, of_episode=getattr(load_module(file), function), **known)
+        return Scorer(name, needs_the_sandbox, of_episode=getattr(load_module(file), function), **known)
 
     def score(answer: str, task: Task) -> float:
         columns = task.columns
@@ -85,5 +85,5 @@ def _as_score(name: str, value: Any) -> float:
     return float(value)
 
 
-def _needs_the_sandbox(answer: str, task: Task) -> float:
+def needs_the_sandbox(answer: str, task: Task) -> float:
     raise ScoringError("this scorer takes an episode, and has only an answer")

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from sandloop.core.messages import Call
-from sandloop.evals.abilities import abilities_used
+from sandloop.evals.analysis.abilities import abilities_used
 
 
 @pytest.mark.parametrize(

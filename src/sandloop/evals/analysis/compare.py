@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from sandloop.core.errors import UsageError
-from sandloop.evals.summary import paired, tally
+from sandloop.evals.analysis.summary import paired, tally
 from sandloop.store.evaluation import read_lines, read_settings
 from sandloop.store.summary import Difference
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.eval_coverage import LEAST_COVERAGE, MIDDLE, WIDEST_IN_THE_MIDDLE, WORLDS, measure
-from sandloop.evals.intervals import difference_interval, score_interval
+from sandloop.evals.analysis.intervals import difference_interval, score_interval
 
 
 @pytest.mark.parametrize("name", WORLDS)

@@ -1,18 +1,24 @@
 """Adds results up: scores with their intervals, the paired difference, and what it all cost."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from statistics import fmean
+from typing import get_args
 
 from sandloop.core.messages import Usage
-from sandloop.evals.intervals import difference_interval, score_interval
-from sandloop.store.evaluation import FORMAT, Line, read_lines, read_settings
-from sandloop.store.summary import ABILITIES, Difference, ModeSummary, Summary
+from sandloop.core.settings import CHECKS, EvalMode
+from sandloop.evals.analysis.groups import values_by_id
+from sandloop.evals.analysis.intervals import difference_interval, score_interval
+from sandloop.evals.analysis.repeats import Repeats, pass_at_k, vote_of
+from sandloop.evals.kept_rows import KeptRows
+from sandloop.store.evaluation import FORMAT, ROWS, Line, read_lines, read_settings
+from sandloop.store.summary import ABILITIES, Difference, Group, ModeSummary, Summary
 
 
 class ModeTally:
-    """Running totals for one mode. It keeps two numbers for each problem, and nothing for each run."""
+    """Running totals for one mode. It keeps a few numbers for each problem, and nothing for each run."""
 
     def __init__(self) -> None:
         self.scored = 0
@@ -22,7 +28,9 @@ class ModeTally:
         self.interventions = 0
         self._uncounted = 0
         self._judge_usage: Usage | None = None
-        self._problems: dict[str, tuple[float, int]] = {}
+        self.faulty: set[str] = set()  # The ids that fail the check which this mode is.
+        self._problems: defaultdict[str, Repeats] = defaultdict(Repeats)
+        self._has_answers = True
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._stop_reasons: Counter[str] = Counter()
 
@@ -38,8 +46,10 @@ class ModeTally:
         self.scored += 1
         self._uncounted += not line.tokens
         self.points += line.score
-        points, runs = self._problems.get(line.problem, (0, 0))
-        self._problems[line.problem] = points + line.score, runs + 1
+        self._problems[line.problem].add(line.score, vote_of(line.answer) if line.vote is None else line.vote)
+        self._has_answers &= not line.graded_in_sandbox
+        if (line.mode == "solution" and line.score < 1) or (line.mode == "untouched" and line.score > 0):
+            self.faulty.add(str(line.id))
         for name, amount in {
             "tokens": line.tokens,
             "steps": line.steps,
@@ -50,10 +60,11 @@ class ModeTally:
 
     def scores(self) -> dict[str, float]:
         """Each problem's mean. It is rounded, so that the order in which runs ended cannot break a tie."""
-        return {problem: round(points / runs, 12) for problem, (points, runs) in self._problems.items()}
+        return {name: round(problem.points / problem.runs, 12) for name, problem in self._problems.items()}
 
     def summary(self) -> ModeSummary:
-        scores = list(self.scores().values())
+        scores, problems = list(self.scores().values()), self._problems.values()
+        passing = pass_at_k(problems)
         return ModeSummary(
             score=fmean(scores) if scores else None,
             ci=score_interval(scores) if scores else None,
@@ -69,6 +80,8 @@ class ModeTally:
             interventions=self.interventions,
             judge_usage=self._judge_usage,
             uncounted=self._uncounted,
+            pass_at_k=passing,
+            majority=fmean(map(Repeats.majority, problems)) if passing and self._has_answers else None,
         )
 
 
@@ -77,7 +90,27 @@ def tally(lines: Iterable[Line], modes: Iterable[str] = ()) -> dict[str, ModeTal
     tallies = defaultdict(ModeTally, {mode: ModeTally() for mode in modes})
     for line in lines:
         tallies[line.mode].add(line)
-    return dict(sorted(tallies.items(), key=lambda pair: pair[0], reverse=True))
+    return _in_order(tallies)
+
+
+def tally_groups(folder: Path, column: str, modes: Iterable[str] = ()) -> dict[str, dict[str, ModeTally]]:
+    """As `tally`, for each value of a column."""
+    values, modes = values_by_id(KeptRows(folder), column), list(modes)
+    names = sorted({value for each in values.values() for value in each}, key=_naturally)
+    groups = {name: defaultdict(ModeTally, tally((), modes)) for name in names}
+    for line in read_lines(folder):
+        for value in values.get(str(line.id), ()):
+            groups[value][line.mode].add(line)
+    return {name: _in_order(tallies) for name, tallies in groups.items()}
+
+
+def _in_order(tallies: Mapping[str, ModeTally]) -> dict[str, ModeTally]:
+    return {mode: tallies[mode] for mode in (*get_args(EvalMode), *tallies) if mode in tallies}
+
+
+def _naturally(name: str) -> list[tuple[int, str]]:
+    """So that `Level 10` comes after `Level 9`."""
+    return [(len(part) * part.isdecimal(), part) for part in re.split(r"(\d+)", name.casefold())]
 
 
 def paired(before: Mapping[str, float], after: Mapping[str, float]) -> Difference | None:
@@ -95,10 +128,16 @@ def summarise(folder: Path, tallies: Mapping[str, ModeTally] | None = None, unfi
     """The summary of an evaluation folder as it stands, finished or not."""
     settings = read_settings(folder)
     tallies = tally(read_lines(folder)) if tallies is None else tallies
+    column, whole = (folder / ROWS).is_file() and settings.get("by"), _result(tallies)
+    groups = {name: _result(each) for name, each in tally_groups(folder, column, tallies).items()} if column else {}
+    failing, passing = (sorted(tallies[mode].faulty, key=_naturally) if mode in tallies else [] for mode in CHECKS)
+    return Summary(FORMAT, settings, whole.modes, whole.difference, unfinished, folder, groups, failing, passing)
+
+
+def _result(tallies: Mapping[str, ModeTally]) -> Group:
     both = "sandbox" in tallies and "plain" in tallies
     difference = paired(tallies["plain"].scores(), tallies["sandbox"].scores()) if both else None
-    modes = {mode: totals.summary() for mode, totals in tallies.items()}
-    return Summary(FORMAT, settings, modes, difference, unfinished, folder)
+    return Group({mode: totals.summary() for mode, totals in tallies.items()}, difference)
 
 
 def summarise_lines(folder: Path, lines: Iterable[Line]) -> Summary:

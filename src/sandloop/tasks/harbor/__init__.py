@@ -1,0 +1,1 @@
+"""Harbor's task folders: reading them, and playing one."""
