@@ -60,11 +60,11 @@ def main(data, folder, options):
     sampler = OwnSampler(network, tokenizer, plan.run.model)
     tape = Tape(sampler)
     with open_rollouts(plan) as (loop, rollouts):
-        together = loop.run(timed(rollouts, tape, rows, folder / "together", len(rows)))
+        together = loop(timed(rollouts, tape, rows, folder / "together", len(rows)))
         tape.model = None
-        replayed = loop.run(timed(rollouts, tape, rows, folder / "replayed", len(rows)))
+        replayed = loop(timed(rollouts, tape, rows, folder / "replayed", len(rows)))
         sampler.refresh(network)
-        apart = loop.run(timed(rollouts, sampler, rows, folder / "apart", 1))
+        apart = loop(timed(rollouts, sampler, rows, folder / "apart", 1))
     sampler.close()
     for name, (seconds, tokens, turns) in {"Batched": together, "Replayed": replayed, "One at a time": apart}.items():
         print(f"{name}: {seconds:.2f} s for {turns} turns and {tokens} tokens written")

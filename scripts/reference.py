@@ -13,13 +13,14 @@ from sandloop.evals.api import EvaluationOptions
 from sandloop.evals.settings import EvalSettings
 from sandloop.runs.options.keywords import RunOptions, SandboxOptions
 from sandloop.runs.options.settings import KINDS
-from sandloop.tasks.settings import Scoring
+from sandloop.tasks.settings import DataSettings, Scoring
 
 SECTIONS = {
     "Running": "run arun Session Result StopReason Usage",
     "Sandboxes": "open_sandbox BasicSandbox Sandbox FullSandbox BlockingSandbox Completed Executed Snapshot "
     "BlockingSnapshot",
-    "Evaluating": "evaluate Task Episode Summary ModeSummary Difference",
+    "Evaluating": "evaluate Task Episode Summary ModeSummary Difference Group",
+    "Training": "train Training",
     "Policies": "Step",
     "Models": "Model Abilities Request Tool ModelEvent",
     "Messages": "Message System User Reply Call ToolResult Image Sample",
@@ -93,7 +94,7 @@ def entry(name: str) -> str:
 
 def keywords() -> str:
     def row(name: str) -> str:
-        declared, spec = options_of(*KINDS, EvalSettings, Scoring)[name]
+        declared, spec = options_of(*KINDS, EvalSettings, DataSettings, Scoring)[name]
         flag = f"`{spec.flags[-1] if spec.flags else flag_of(name)}`" if spec.has_flag else ""
         return f"| `{name}` | {flag} | {help_of(declared, spec)} |"
 

@@ -42,7 +42,9 @@ if TYPE_CHECKING:
     from sandloop.sandbox.blocking import BlockingSandbox, BlockingSnapshot
     from sandloop.store.run import Result
     from sandloop.store.summary import Difference, Group, ModeSummary, Summary
+    from sandloop.store.training import Training
     from sandloop.tasks.task import Episode, Task
+    from sandloop.training.api import train
 else:
 
     def __getattr__(name):  # Loaded on first use, so that the command starts at once.
@@ -90,7 +92,9 @@ _HOMES = {
     "sandbox.blocking": ("BlockingSandbox", "BlockingSnapshot"),
     "store.run": ("Result",),
     "store.summary": ("Difference", "Group", "ModeSummary", "Summary"),
+    "store.training": ("Training",),
     "tasks.task": ("Episode", "Task"),
+    "training.api": ("train",),
 }
 
 __all__ = [
@@ -140,6 +144,7 @@ __all__ = [
     "Task",
     "Tool",
     "ToolResult",
+    "Training",
     "TransientError",
     "Usage",
     "UsageError",
@@ -148,4 +153,5 @@ __all__ = [
     "evaluate",
     "open_sandbox",
     "run",
+    "train",
 ]

@@ -14,7 +14,8 @@ from sandloop.evals.api import EvaluationOptions
 from sandloop.evals.settings import EvalSettings
 from sandloop.runs.options.keywords import RunOptions, SandboxOptions
 from sandloop.runs.options.settings import KINDS
-from sandloop.tasks.settings import Scoring
+from sandloop.tasks.settings import NOT_FOR_TRAINING, DataSettings, Scoring
+from sandloop.training.api import TrainingOptions
 from tests.programs import results_of
 from tests.scripted import Say, bash, failure
 
@@ -139,8 +140,10 @@ def test_the_keywords_are_the_declared_options():
     assert {*RunOptions.__annotations__, "schema"} == declared
     assert set(SandboxOptions.__annotations__) == set(options_of(KINDS[1]))
     assert set(EvaluationOptions.__annotations__) == declared - {"mode", "keep", "publish"} | set(
-        options_of(EvalSettings, Scoring)
+        options_of(EvalSettings, DataSettings, Scoring)
     )
+    of_training = declared - {"api_key", *NOT_FOR_TRAINING} | set(options_of(DataSettings, Scoring))
+    assert set(TrainingOptions.__annotations__) == of_training
     shown = CliRunner().invoke(app, ["run", "--help"]).output
     assert "[default: 120]" in shown and "--tools FILE.py" in shown and "api-key" not in shown
 

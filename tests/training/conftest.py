@@ -112,8 +112,8 @@ def trainer_for(planned, pupil):
             loop, rollouts = stack.enter_context(open_rollouts(plan, on_event))
             network, tokenizer = load_trainable(pupil, lora=False)
             trainer = stack.enter_context(closing(SandboxTrainer(network, tokenizer, plan, rollouts, loop)))
-            trainer.batches, loss = [], trainer._compute_loss
-            trainer._compute_loss = lambda model, inputs: trainer.batches.append(inputs) or loss(model, inputs)
+            trainer.batches, loss = [], trainer.compute_loss
+            trainer.compute_loss = lambda model, inputs, **_: trainer.batches.append(inputs) or loss(model, inputs)
             return trainer
 
         yield make

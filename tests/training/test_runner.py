@@ -32,7 +32,7 @@ def test_a_folder_of_format_1_opens():
 
 
 def test_a_training_fills_its_folder(planned):
-    folder = run_training(planned(steps=2)).parent
+    folder = run_training(planned(steps=2)).folder
     answers = [json.loads(result.read_text())["answer"] for result in (folder / "runs").glob("*/result.json")]
     assert len(answers) == 8  # The last step's.
     assert [line["step"] for line in read_metrics(folder)] == [1, 2]
@@ -51,7 +51,7 @@ def test_rewards_that_never_differ_bring_a_warning(planned):
 def test_a_resumed_training_ends_as_an_unbroken_one_does(planned, tmp_path):
     config = {"learning_rate": 3e-4, "save_steps": 1, "save_total_limit": 5}
     whole = run_training(planned(config, steps=3, out=tmp_path / "whole"))
-    broken = shutil.copytree(whole.parent, tmp_path / "broken")
+    broken = shutil.copytree(whole.folder, tmp_path / "broken")
     shutil.rmtree(broken / "model")
     shutil.rmtree(broken / "checkpoints/checkpoint-3")
     (broken / "checkpoints/checkpoint-2/trainer_state.json").write_text('{"global_st')
@@ -62,13 +62,16 @@ def test_a_resumed_training_ends_as_an_unbroken_one_does(planned, tmp_path):
     resumed = run_training(planned(config, steps=3, out=broken), watch=lambda step, line: started.append(step))
 
     assert started == [1, 2, 3]
-    assert [line["reward"] for line in read_metrics(broken)] == [line["reward"] for line in read_metrics(whole.parent)]
-    ours, theirs = load_file(resumed / "model.safetensors"), load_file(whole / "model.safetensors")
+    assert [line["reward"] for line in read_metrics(broken)] == [line["reward"] for line in read_metrics(whole.folder)]
+    ours, theirs = (
+        load_file(resumed.folder / "model/model.safetensors"),
+        load_file(whole.folder / "model/model.safetensors"),
+    )
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
 
 
 def test_a_training_goes_on_with_the_wording_that_it_began_with_and_damage_is_named(planned):
-    folder = run_training(planned()).parent
+    folder = run_training(planned()).folder
     saved = json.loads((folder / "training.json").read_text())
     assert planned().run.edition == saved["settings"].pop("edition") == EDITION
     (folder / "training.json").write_text(json.dumps(saved))
@@ -103,7 +106,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(planned, tmp_path):
 def test_what_the_trainer_refuses_is_named_and_the_folder_can_be_used_again(planned, config):
     with pytest.raises(UsageError, match=r"the trainer cannot start: .*nowhere"):
         run_training(planned(config))
-    assert run_training(planned()).is_dir()
+    assert run_training(planned()).folder.joinpath("model").is_dir()
 
 
 @pytest.fixture

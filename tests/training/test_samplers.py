@@ -29,12 +29,12 @@ def roll_out(plan, pupil, longest):
     sampler = VllmSampler(network, tokenizer, plan.run.model, vllm, None)
 
     async def all_of(rollouts):
-        episodes = rollouts.start(sampler, [plan.tasks.suite.rows[0]] * 3, plan.folder, "a")
-        await sampler.serve(episodes)
-        return [episode.result() for episode in episodes]
+        async with rollouts.started(sampler, [plan.tasks.suite.rows[0]] * 3, plan.folder, "a") as episodes:
+            await sampler.serve(episodes)
+            return [episode.result() for episode in episodes]
 
     with open_rollouts(plan) as (loop, rollouts):
-        return loop.run(all_of(rollouts)), vllm.rounds, tokenizer
+        return loop(all_of(rollouts)), vllm.rounds, tokenizer
 
 
 def test_episodes_reach_vllm_together_once_a_turn(planned, pupil):

@@ -109,7 +109,7 @@ def test_packing_and_skipping_episodes_without_an_advantage_keep_the_gradient(tr
     def gradient(packs):
         trainer._packs = packs
         trainer.model.zero_grad()
-        trainer._compute_loss(trainer.model, batch).backward()
+        trainer.compute_loss(trainer.model, batch).backward()
         return torch.cat([weight.grad.flatten() for weight in trainer.model.parameters()])
 
     assert gradient(True).norm() > 0

@@ -68,13 +68,15 @@ def test_training_goes_on_from_the_warm_start_and_resuming_does_not_repeat_it(pl
     options = {"model": f"local:{newborn}", "warm_start": lessons, "max_steps": 1, "temperature": 0.1}
     config = {"lora": {"r": 4}, "warm_start": {"epochs": 3}}
     events = []
-    model = run_training(planned(config, **options), events.append)
+    trained = run_training(planned(config, **options), events.append)
     run_training(planned(config, steps=2, **options), events.append)
     assert [getattr(event, "text", "") for event in events].count("Warm start on 4 successful runs") == 1
     assert sum(isinstance(event, Reply) for event in events) == 16
-    adapter = json.loads((model.parent / "checkpoints/checkpoint-2/adapter_config.json").read_text())
-    assert adapter["base_model_name_or_path"] == str(model.parent / "warm-start")
-    assert (model.parent / "warm-start/model.safetensors").read_bytes() != (newborn / "model.safetensors").read_bytes()
+    adapter = json.loads((trained.folder / "checkpoints/checkpoint-2/adapter_config.json").read_text())
+    assert adapter["base_model_name_or_path"] == str(trained.folder / "warm-start")
+    assert (trained.folder / "warm-start/model.safetensors").read_bytes() != (
+        newborn / "model.safetensors"
+    ).read_bytes()
 
 
 def test_a_packed_warm_start_learns_what_a_plain_one_does(planned, newborn, lessons, tmp_path, monkeypatch):

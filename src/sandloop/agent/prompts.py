@@ -35,6 +35,7 @@ PROTECTED = "These paths are protected, so nothing there can be changed, moved o
 TIME_LIMIT = "A command is ended after {seconds:g} s, unless you give execute_bash a longer timeout."
 SCHEMA = "Your answer must be JSON that fits this JSON Schema, with nothing else: {schema}"
 NO_SCHEMA = "(Your answer no longer has to be JSON.)"
+SKILLS = "(Each folder in {folder} has a SKILL.md. Follow any that fits the task.)"
 SET_ASIDE = "[Cut, to keep your context short. All {size:,} characters are in {path}]"
 CUT = "[Cut, to fit your context.]"
 _ONLINE = "Explore it, and install what you need."

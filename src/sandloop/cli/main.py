@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from sandloop.cli.commands import apply, audit, chat, compare, doctor, eval, mcp, run, score, serve, train, view
+from sandloop.cli.commands import apply, audit, chat, compare, doctor, eval, export, mcp, run, score, serve, train, view
 from sandloop.cli.display.text import printable
 from sandloop.cli.exits import FAILED, INTERRUPTED, WRONG_USE
 from sandloop.core.errors import SandloopError, UsageError
@@ -23,6 +23,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "score": score.score,
     "compare": compare.compare,
     "train": train.train,
+    "export": export.export,
     "serve": serve.serve,
     "mcp": mcp.mcp,
     "view": view.view,

@@ -29,6 +29,7 @@ class EvaluationPlan:
         shared = self.tasks.record()
         chosen = {"modes": list(self.tasks.modes), "repeats": self.repeats, "limit": self.settings.limit}
         others = {"by": self.settings.by, "budget": self.tasks.budget, "refused": dict(self.tasks.suite.refused)}
+        others["canary"] = self.tasks.suite.has_a_canary()
         return {
             "data": shared["data"],
             "scorer": shared["scorer"],

@@ -12,11 +12,11 @@ from sandloop.core.settings import ModelSettings
 from sandloop.core.text.wording import as_text
 from sandloop.evals.kept_rows import KeptRows
 from sandloop.evals.settings import JOBS
-from sandloop.store.evaluation import ROWS, is_evaluation, read_settings
+from sandloop.store.evaluation import RESULTS, ROWS, is_evaluation, read_settings
 from sandloop.tasks.choices import read_options
 from sandloop.tasks.rows import COLUMNS, Columns
 from sandloop.tasks.scorers.grading import open_grader
-from sandloop.tasks.scorers.registry import SCORERS, load_scorer
+from sandloop.tasks.scorers.registry import SCORERS, VERIFIER, load_scorer
 from sandloop.tasks.scorers.scorer import Grade, Scorer
 from sandloop.tasks.sources.roles import PROBLEM_COLUMNS
 from sandloop.tasks.sources.tables import is_blank, read_records
@@ -53,6 +53,13 @@ async def score_file(
     path: Path, scorer: str | None, judged_by: ModelSettings | None, on_event: Listener
 ) -> AsyncIterator[dict[str, Any]]:
     """Each row's `id` and `score`, in order. All rows are checked before the first is scored."""
+    if (
+        is_evaluation(path.parent)
+        and path.name == RESULTS
+        and not scorer
+        and read_settings(path.parent)["scorer"] == VERIFIER.name
+    ):
+        raise UsageError("these runs were graded by a verifier, whose sandbox is gone; name a --scorer of answers")
     if not (first := next(_saved(path, None), None)):
         raise UsageError(f"{path} has no rows; give each answer a row, with its ground_truth")
     is_results = {"cluster", "run", "stop_reason"} <= first[2].keys()

@@ -82,7 +82,8 @@ async def governed(
         if policy.ban or judges:
             on_request: Callable[[Request], None] | None = None
             if box:
-                tools = GovernedTools(toolbox, box, settings.chosen_prompt.folders, policy.bans, judges)
+                folders = replace(settings.chosen_prompt.folders, working_dir=box.spec.work_dir)
+                tools = GovernedTools(toolbox, box, folders, policy.bans, judges)
                 toolbox, on_request = await stack.enter_async_context(tools), tools.note_request
             model = GovernedModel(model, policy.bans, judges, on_request)
         yield model, toolbox

@@ -45,7 +45,7 @@ class Spec:
         protected = {_protected(path, folders, inputs) for path in settings.protect}
         outermost = sorted(path for path in protected if not protected & set(parents(path)))
         rules = Rules(
-            settings.network, tuple(map(parse_allow, settings.allow)), settings.terms and settings.terms.hosts
+            settings.network, tuple(map(parse_allow, settings.allow)), settings.terms.hosts if settings.terms else None
         )
         allowance = Allowance.of(settings).within(settings.terms)
         variables = variables_of(settings)

@@ -24,6 +24,7 @@ SUMMARY = "summary.json"
 REPORT = "report.html"
 ROWS = "rows.jsonl"  # What a scorer may read of each row, apart from its ground truth.
 
+CANARY = "These tasks carry a canary, by which their authors ask that no model be trained on them"
 _REBUILD = "restore it from a copy, or give the `sandloop eval` command again, which rebuilds it from runs/"
 
 Key = tuple[str, str, int]  # A row's id, the mode and the repeat.
@@ -102,6 +103,15 @@ def read_lines(folder: Path, on_damage: Callable[[str], None] | None = None) -> 
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if count < expected:
         damaged(f"has {count:,} of the {expected:,} runs that {SUMMARY} counts")
+
+
+def good_lines(folder: Path, mode: str, min_score: float) -> list[Line]:
+    """The runs to learn from, by name. One that a policy steered is left out: the companion teaches nothing."""
+    read_settings(folder)
+    lines = (line for line in read_lines(folder) if line.mode == mode and (line.score or 0) >= min_score)
+    return sorted(
+        (line for line in lines if line.stop_reason == "done" and not line.interventions), key=lambda line: line.run
+    )
 
 
 def _runs_summarised(folder: Path) -> int:

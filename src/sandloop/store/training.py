@@ -3,13 +3,14 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sandloop.core.editions import EDITION
 from sandloop.core.errors import UsageError
 from sandloop.store.markers import read_marker
-from sandloop.store.writing import append_whole
+from sandloop.store.writing import append_whole, write_atomically
 
 FORMAT = 1
 MARKER = "training.json"  # Written first: `format` and `settings`.
@@ -19,6 +20,18 @@ CHECKPOINTS = "checkpoints"
 RUNS = "runs"  # The latest step's rollouts.
 WARM_MODEL = "warm-start"
 MODEL = "model"
+ADAPTER = "adapter"  # In place of the model, on request.
+SPENT = "spent.json"  # What the judge has cost, in steps that were lost too.
+
+
+@dataclass(frozen=True, slots=True)
+class Training:
+    """What a training has left."""
+
+    model: str  # `local:PATH`, to give as `model=`.
+    folder: Path
+    metrics: list[dict[str, Any]]  # The lines of `metrics.jsonl`.
+    unfinished: int = 0  # The steps that a spent budget has left undone.
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
@@ -61,6 +74,19 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
 
 def add_metrics(folder: Path, line: Mapping[str, Any]) -> None:
     append_whole(folder / METRICS, f"{json.dumps(line)}\n".encode())
+
+
+def read_spent(folder: Path) -> float:
+    try:
+        return float(json.loads((folder / SPENT).read_bytes())["dollars"])
+    except FileNotFoundError:
+        return 0
+    except (ValueError, LookupError, TypeError):
+        raise UsageError(f"{folder / SPENT} is damaged; remove it to count from nothing") from None
+
+
+def write_spent(folder: Path, dollars: float) -> None:
+    write_atomically(folder / SPENT, json.dumps({"format": FORMAT, "dollars": dollars}).encode())
 
 
 def last_checkpoint(folder: Path) -> tuple[int, Path | None]:

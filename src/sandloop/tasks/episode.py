@@ -56,7 +56,7 @@ async def play(
     """
     settings, sandboxes = replace(settings, model=replace(settings.model, seed=job.seed)), sandboxes or Sandboxes()
     opening: Opening = partial(sandboxes.for_row, job)
-    if trial := job.harbor and Trial(job.harbor, settings.sandbox):
+    if trial := Trial(job.harbor, settings.sandbox) if job.harbor else None:
         settings = replace(settings, sandbox=trial.task.sandbox(settings.sandbox))
         opening = partial(sandboxes.for_trial, trial)
     attempt: AbstractAsyncContextManager[tuple[Result, Workspace | None]]
@@ -65,7 +65,9 @@ async def play(
     else:
         assert model
         start = Start(settings, out, job.text, _Seeded(model, job.seed), job.files, opening=opening)
-        attempt = attempted(replace(start, seconds=job.harbor and job.harbor.config.agent.timeout_sec), on_event)
+        attempt = attempted(
+            replace(start, seconds=job.harbor.config.agent.timeout_sec if job.harbor else None), on_event
+        )
     async with attempt as (result, box), AsyncExitStack() as stack:
         if not job.is_graded_in_the_sandbox or result.stop_reason in ("error", "interrupted"):
             return result, None

@@ -6,6 +6,7 @@ from typing import Any
 
 from sandloop.core.options import Settings, option, positive
 
+NOT_FOR_TRAINING = ("base_url", "extra_body", "max_cost", "prune_at", "tools", "mcp", "schema", "publish", "keep")
 ScorerOption = str | Callable[..., Any] | None
 
 

@@ -61,6 +61,9 @@ class Suite:
     is_harbor: bool = False
     refused: Mapping[str, str] = field(default_factory=dict)  # The tasks that are left out, each with the cause.
 
+    def has_a_canary(self) -> bool:
+        return self.is_harbor and any(row.harbor and row.harbor.has_a_canary() for row in self.rows)
+
     def is_graded_in_the_sandbox(self, row: Task) -> bool:
         return bool(self.scorer.of_episode) or (self.verifies and row.has_verifier)
 

@@ -25,7 +25,6 @@ from sandloop.core.settings import (
     Terms,
 )
 from sandloop.core.text.digests import digest
-from sandloop.core.text.secrets import public_url
 from sandloop.governor.policy import read_policy
 from sandloop.models import check_model
 from sandloop.runs.briefing.inputs import whole_text
@@ -39,6 +38,7 @@ from sandloop.tasks.job import Job
 from sandloop.tasks.layout import as_bytes
 from sandloop.tasks.scorers.grading import check_judge, judge_settings
 from sandloop.tasks.scorers.registry import truths
+from sandloop.tasks.scorers.scorer import scoring_record
 from sandloop.tasks.settings import DataSettings, Scoring
 from sandloop.tasks.suite import Data, Reading, Suite, load_suite
 from sandloop.tasks.task import Task
@@ -99,16 +99,12 @@ class TaskSet:
         inputs = [(name, _file_digest(path)) for name, path in sorted(input_files(self.given.sandbox))]
         return {
             "data": suite.name,
-            "scorer": suite.scorer.name,
             **{name: value for name, value in run.items() if name not in ("mode", "prompt")},
             **({} if self.has_a_model else {"model": NO_MODEL}),
-            "judge": self.judge and self.judge.model,
-            "judge_base_url": self.judge and self.judge.base_url and public_url(self.judge.base_url),
+            **scoring_record(suite.scorer, self.judge),
             "edition": self.given.edition,
             "data_digest": suite.rows.digest,
             "prompt_digest": digest([prompts, suite.advice, suite.task_folder and suite.task_folder.version]),
-            "scorer_digest": suite.scorer.version or None,
-            "scorer_values_digest": suite.scorer.values or None,
             "inputs_digest": digest(inputs) if inputs else None,
             "policy_digest": self.given.policy and _policy_digest(self.given.policy),
         }

@@ -87,10 +87,13 @@ class Recipe:
         return bool(self.trl.device.type == "cpu")
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """A config file's keys, each known and of the right type."""
+def read_config(given: Path | Mapping[str, Any]) -> dict[str, Any]:
+    """A config's keys, each known and of the right type."""
     advice = "write one `key: value` a line, as in `learning_rate: 1e-5`"
-    content = read_yaml(path, "the config", advice, lambda data: yaml.load(data, _Loader))
+    if isinstance(given, Path):
+        path, content = str(given), read_yaml(given, "the config", advice, lambda data: yaml.load(data, _Loader))
+    else:
+        path, content = "the config", dict(given)
     if content.pop("format", FORMAT) != FORMAT:
         raise UsageError(f"{path} is not of format {FORMAT}, which this sandloop reads; upgrade sandloop")
     if refused := content.keys() & _NOT_SETTABLE:

@@ -1,21 +1,27 @@
 """Everything about a training that is settled before it starts, built from options and checked."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, Notice, ignore
+from sandloop.core.options import check_choice
 from sandloop.core.settings import Mode, ModelSettings
 from sandloop.core.text.digests import digest
 from sandloop.governor.policy import Policy, read_policy
 from sandloop.models.names import split_name
 from sandloop.runs.governing import protected
+from sandloop.runs.options.keywords import PathLike
 from sandloop.runs.options.settings import RunSettings
+from sandloop.store.evaluation import CANARY, read_settings
 from sandloop.store.run import default_folder
 from sandloop.store.training import CHECKPOINTS, edition_of
+from sandloop.tasks.settings import NOT_FOR_TRAINING
+from sandloop.tasks.suite import Data, Reading
 from sandloop.tasks.taskset import TaskSet, load_tasks
 from sandloop.training.config import CPU_TURNS, Recipe, read_config, recipe_from
 from sandloop.training.warm import successful_runs
@@ -33,6 +39,7 @@ class TrainingPlan:
     policy: Path | None
     warm_start: Path | None
     warm_runs: tuple[Path, ...]
+    adapter: bool = False  # Whether LoRA's is kept apart from the model.
 
     def record(self) -> dict[str, Any]:
         """The settings as a training folder keeps them, without secrets."""
@@ -50,24 +57,29 @@ class TrainingPlan:
 
 
 def plan_from(
-    data: str | PathLike[str],
+    data: Data,
     *,
-    out: Path | None = None,
+    out: PathLike | None = None,
     mode: Mode | None = None,
     steps: int | None = None,
-    config: Path | None = None,
-    warm_start: Path | None = None,
-    policy: Path | None = None,
+    config: PathLike | Mapping[str, Any] | None = None,
+    warm_start: PathLike | None = None,
+    policy: PathLike | None = None,
+    adapter: bool = False,
     on_event: Listener = ignore,
     **options: Any,
 ) -> TrainingPlan:
     """A plan from keyword options, which win over the config. Raises `UsageError` for all that can be known now."""
     mode = mode or "sandbox"
+    check_choice(mode, Mode, "--mode")
+    out, warm_start, policy = (Path(path).expanduser() if path else None for path in (out, warm_start, policy))
+    if name := next(filter(options.get, NOT_FOR_TRAINING), None):
+        raise UsageError(f"training does not take {name}=; leave it out")
     model = options.get("model") or ModelSettings().model
-    if split_name(model)[0] != "local":
+    if not isinstance(model, str) or split_name(model)[0] != "local":
         raise UsageError(f"{model} cannot be trained, since its weights are not here; use -m local:HUB_ID_OR_FOLDER")
     rules = _without_a_companion(policy) if policy else Policy()
-    settings = read_config(config) if config else {}
+    settings = read_config(config if isinstance(config, Mapping) else Path(config).expanduser()) if config else {}
     given = {"max_steps": steps, "max_completion_length": options.get("max_reply_tokens")}
     given |= {name: options.get(name) for name in ("temperature", "seed")}
     settings |= {key: value for key, value in given.items() if value is not None}
@@ -76,8 +88,12 @@ def plan_from(
     if settings.get("use_vllm") and not find_spec("vllm"):
         raise UsageError("`use_vllm: true` needs vLLM; install it with pip install 'trl[vllm]', or set it to false")
 
-    folder = out or default_folder(f"train {Path(data).name}")
-    recipe = recipe_from(settings, folder / CHECKPOINTS)
+    folder = out or default_folder(f"train {Path(data).name if isinstance(data, str | os.PathLike) else ''}")
+    recipe = recipe_from({"lora": True, **settings} if adapter else settings, folder / CHECKPOINTS)
+    if adapter and not recipe.lora:
+        raise UsageError(
+            "--adapter keeps what LoRA has learnt, and the config has `lora: false`; leave one of them out"
+        )
     trl = recipe.trl
     if trl.world_size > 1 and out is None:
         raise UsageError("several processes need one folder; name it with -o")
@@ -87,7 +103,13 @@ def plan_from(
     extras = {"top_k": trl.top_k, "top_p": trl.top_p, "chat_template_kwargs": trl.chat_template_kwargs or {}}
     # A pruned history would no longer extend the sampled tokens.
     options |= {"seed": trl.seed, "extra_body": extras, "prune_at": 0}
-    tasks = load_tasks(data, (mode,), edition_of(folder), options, on_event=on_event)
+    tasks = load_tasks(
+        data, (mode,), edition_of(folder), options, reading=Reading(splits=("train",)), on_event=on_event
+    )
+    if tasks.suite.has_a_canary() or (warm_start and read_settings(warm_start).get("canary")):
+        on_event(Notice(CANARY, "warning"))
+    if tasks.budget and not tasks.judge:
+        on_event(Notice("--budget counts what a judge costs, and this training has none"))
     run = tasks.runs[mode]
     if mode == "sandbox":
         run = replace(run, sandbox=protected(rules, run.placed_sandbox))
@@ -100,7 +122,7 @@ def plan_from(
                 f"{'LoRA' if recipe.lora else 'full weights'}; --config, --max-steps and --max-reply-tokens set them"
             )
         )
-    return TrainingPlan(tasks, run, recipe, folder, policy, warm_start, runs)
+    return TrainingPlan(tasks, run, recipe, folder, policy, warm_start, runs, adapter)
 
 
 def _without_a_companion(path: Path) -> Policy:

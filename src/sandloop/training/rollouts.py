@@ -1,11 +1,12 @@
 """Makes episodes: the loop of `sandloop run` in real sandboxes, many at once, each then scored."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sandloop.core.concurrency.waiting import finish
 from sandloop.core.errors import ContextOverflowError
 from sandloop.core.events import Listener, ignore
 from sandloop.core.messages import Reply, Sample
@@ -14,6 +15,7 @@ from sandloop.core.text.digests import digest
 from sandloop.models.textcalls.calling import Calling
 from sandloop.runs.options.settings import RunSettings
 from sandloop.tasks.episode import play
+from sandloop.tasks.sandboxes import Sandboxes
 from sandloop.tasks.scorers.grading import Grader
 from sandloop.tasks.task import Task
 from sandloop.tasks.taskset import TaskSet
@@ -55,19 +57,35 @@ class Rollouts:
     grade: Grader
     on_event: Listener = ignore
 
-    def start(self, model: Model, rows: Sequence[Task], folder: Path, batch: str) -> list[asyncio.Task[Rollout]]:
-        """An episode for each row, with its run in `folder`. `batch` names them apart from others, and seeds them."""
-        names = (f"{batch}-{place:03}" for place in range(len(rows)))
-        return [asyncio.create_task(self.episode(model, row, folder / next(names))) for row in rows]
+    @asynccontextmanager
+    async def started(
+        self, model: Model, rows: Sequence[Task], folder: Path, batch: str
+    ) -> AsyncIterator[list[asyncio.Task[Rollout]]]:
+        """An episode for each row, with its run in `folder`. `batch` names them apart from others, and seeds them.
 
-    async def episode(self, model: Model, row: Task, out: Path) -> Rollout:
+        A row's episodes start from copies of one sandbox, which has been set up once.
+        """
+        outs = (folder / f"{batch}-{place:03}" for place in range(len(rows)))
+        async with aclosing(Sandboxes(forks=True)) as sandboxes:
+            episodes = [asyncio.create_task(self.episode(model, row, next(outs), sandboxes)) for row in rows]
+            try:
+                yield episodes
+            finally:
+                for episode in episodes:
+                    episode.cancel()
+                await finish(asyncio.wait(episodes))
+
+    async def episode(self, model: Model, row: Task, out: Path, sandboxes: Sandboxes | None = None) -> Rollout:
         seed = int(digest([self.run.model.seed, out.name])[:15], 16)
         job, recorder = replace(self.tasks.job(row, self.run.mode, 0), seed=seed), _Recorder(model)
-        result, grade = await play(job, self.run, Calling(recorder, self.run.model.tool_calls), out, self.on_event)
+        model = Calling(recorder, self.run.model.tool_calls)
+        result, grade = await play(job, self.run, model, out, self.on_event, sandboxes)
         if result.stop_reason == "error":
             return Rollout(Tokens(), None, result.steps, error=result.error)
         if result.stop_reason != "done":
             return Rollout(Tokens.of(recorder.samples), 0.0, result.steps, limited=True)
         grade = grade or await self.grade(result.answer, row)
         tokens = Tokens() if grade.score is None else Tokens.of(recorder.samples)
-        return Rollout(tokens, grade.score, result.steps, error=grade.error)
+        return Rollout(
+            tokens, grade.score, result.steps, error=grade.error, cost=(grade.usage and grade.usage.cost) or 0
+        )

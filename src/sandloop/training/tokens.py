@@ -42,3 +42,4 @@ class Rollout:
     turns: int
     limited: bool = False  # By a limit, or by the length of the context.
     error: str | None = None
+    cost: float = 0  # A judge's, in dollars.

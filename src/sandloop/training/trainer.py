@@ -1,10 +1,9 @@
 """TRL's GRPO trainer, fed with episodes from sandboxes."""
 
-import asyncio
 import logging
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -19,7 +18,7 @@ from trl.trainer.grpo_trainer import GRPOTrainer
 
 from sandloop.core.errors import SandboxError, UsageError
 from sandloop.core.events import Notice
-from sandloop.store.training import RUNS
+from sandloop.store.training import RUNS, read_spent, write_spent
 from sandloop.tasks.rows import Rows
 from sandloop.tasks.task import Task
 from sandloop.training import packing
@@ -30,6 +29,8 @@ from sandloop.training.tokens import Rollout, Tokens
 
 MOST_FAILED_BATCHES = 3  # In a row, without one score. Then something is down, and the rest is left for resuming.
 
+Loop = Callable[[Coroutine[Any, Any, Any]], Any]  # Waits for a coroutine, always in the same event loop.
+
 os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
 # TRL prints a whole episode for each one that is left out. We say why it was.
 logging.getLogger(GRPOTrainer.__module__).addFilter(lambda record: "returned None" not in record.getMessage())
@@ -38,16 +39,17 @@ logging.getLogger(GRPOTrainer.__module__).addFilter(lambda record: "returned Non
 class SandboxTrainer(GRPOTrainer):
     """Call `close` when it is done."""
 
-    def __init__(
-        self, network: Any, tokenizer: Any, plan: TrainingPlan, rollouts: Rollouts, loop: asyncio.Runner
-    ) -> None:
+    def __init__(self, network: Any, tokenizer: Any, plan: TrainingPlan, rollouts: Rollouts, loop: Loop) -> None:
         self._plan, self._rollouts, self._loop, self._network = plan, rollouts, loop, network
+        self._end = tokenizer.eos_token_id
         self._own: torch.Tensor | None = None
-        self._failed_batches = 0
+        self._batch = self._failed_batches = 0
+        self._figures: dict[str, float] = {}
+        self.spent = read_spent(plan.folder)  # Dollars, in all processes.
         trl, lora = plan.recipe.trl, plan.recipe.lora
         super().__init__(
             network,
-            reward_funcs=outcome,
+            reward_funcs=self.outcome,
             args=trl,
             train_dataset=_prompts(plan.tasks.suite.rows, trl.generation_batch_size // trl.num_generations),
             processing_class=tokenizer,
@@ -72,11 +74,11 @@ class SandboxTrainer(GRPOTrainer):
         rows = [self._plan.tasks.suite.rows[int(prompt.partition(":")[0])] for prompt in prompts]
         was_training = self._network.training
         self._network.eval()
-        episodes = self._loop.run(self._episodes(rows))
+        episodes = self._loop(self._episodes(rows))
         self.sampler.refresh(self._network)
         self._network.train(was_training)
         self._take_stock(gather_object([replace(episode, tokens=Tokens()) for episode in episodes]))
-        filler = [self._tokenizer.eos_token_id]  # TRL needs a token in every episode. This one carries no loss.
+        filler = [self._end]  # TRL needs a token in every episode. This one carries no loss.
         tokens = [e.tokens if e.tokens.own else Tokens(filler, filler, [0], [0.0]) for e in episodes]
         return {
             "prompt_ids": [each.prompt for each in tokens],
@@ -90,13 +92,25 @@ class SandboxTrainer(GRPOTrainer):
         runs, process = self._plan.folder / RUNS, self.accelerator.process_index
         for earlier in runs.glob(f"*-{process}-*"):
             shutil.rmtree(earlier)
-        batch = self._step // (self._plan.recipe.trl.steps_per_generation * self.num_iterations) + 1
-        episodes = self._rollouts.start(self.sampler, rows, runs, f"{batch}-{process}")
-        await self.sampler.serve(episodes)
-        return [episode.result() for episode in episodes]
+        trl, passes = self._plan.recipe.trl, self.state.global_step * self.args.gradient_accumulation_steps
+        self._batch = max(self._batch, passes // (trl.steps_per_generation * trl.num_iterations)) + 1
+        async with self._rollouts.started(self.sampler, rows, runs, f"{self._batch}-{process}") as episodes:
+            await self.sampler.serve(episodes)
+            return [episode.result() for episode in episodes]
+
+    def outcome(
+        self, reward: list[float | None], log_metric: Callable[[str, float], None], **_: Any
+    ) -> list[float | None]:
+        """The reward function. Episodes come already scored."""
+        for name, value in self._figures.items():
+            log_metric(name, value)
+        return reward
 
     def _take_stock(self, episodes: Sequence[Rollout]) -> None:
-        """Log what TRL does not know of. `episodes` are those of all processes, so that all decide alike."""
+        """Note what TRL does not know of. `episodes` are those of all processes, so that all decide alike."""
+        self.spent += sum(episode.cost for episode in episodes)
+        if self.spent and self.accelerator.is_main_process:
+            write_spent(self._plan.folder, self.spent)
         errors = list(dict.fromkeys(episode.error for episode in episodes if episode.reward is None))
         for error in errors:
             self._rollouts.on_event(Notice(f"An episode is left out: {error}", "warning"))
@@ -106,41 +120,38 @@ class SandboxTrainer(GRPOTrainer):
             raise SandboxError(f"every episode has failed for {MOST_FAILED_BATCHES} steps: {errors[0]}")
         size = self._plan.recipe.trl.num_generations
         groups = [{e.reward for e in episodes[at : at + size]} - {None} for at in range(0, len(episodes), size)]
-        figures = {
+        self._figures = {
             "turns": fmean(episode.turns for episode in scored or episodes),
             "limited": fmean(episode.limited for episode in episodes),
             "failed": 1 - len(scored) / len(episodes),
             "varied": fmean(len(rewards) > 1 for rewards in groups),
         }
-        for name, value in figures.items():
-            self._metrics["train"][name].append(value)
 
-    def _compute_loss(self, model: Any, inputs: dict[str, Any]) -> Any:
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
         """Tell the packed pass which tokens matter. An episode without an advantage has no gradient to give."""
-        by_advantage_alone = self.loss_type == "dapo" and self.top_entropy_quantile == 1
-        if self._packs and by_advantage_alone and not (self.beta or self._entropy_bonus_enabled):
+        trl = self._plan.recipe.trl
+        by_advantage_alone = trl.loss_type == "dapo" and trl.top_entropy_quantile == 1
+        if self._packs and by_advantage_alone and not (trl.beta or trl.entropy_coef or trl.use_adaptive_entropy):
             teaches = inputs["advantages"] != 0
             teaches[0] |= not teaches.any()  # Other processes wait for this one's gradient.
             inputs = {**inputs, "completion_mask": inputs["completion_mask"] * teaches[:, None]}
         self._own = inputs["tool_mask"]
         try:
-            return super()._compute_loss(model, inputs)  # type: ignore[no-untyped-call]
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         finally:
             self._own = None
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, ids: torch.Tensor, present: torch.Tensor, kept: int, *more: Any, **named: Any
     ) -> Any:
+        """TRL has no public way to replace the forward pass. Should this name go, training on a CPU only slows."""
         if self._packs:
             own = present[:, -kept:] if self._own is None else present[:, -kept:] * self._own
             if scores := packing.score(model, ids, present, pad(own, (ids.shape[1] - kept, 0)), self.temperature):
                 return scores[0][:, -kept:], scores[1][:, -kept:], None
         return super()._get_per_token_logps_and_entropies(model, ids, present, kept, *more, **named)
-
-
-def outcome(reward: list[float | None], **_: Any) -> list[float | None]:
-    """The reward function. Episodes come already scored."""
-    return reward
 
 
 def _prompts(rows: Rows, a_step: int) -> Dataset:

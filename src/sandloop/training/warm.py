@@ -22,7 +22,7 @@ from sandloop.models.local.encoding import Encoder
 from sandloop.models.textcalls.turns import as_text
 from sandloop.runs.earlier import Earlier
 from sandloop.runs.options.settings import RunSettings
-from sandloop.store.evaluation import read_lines, read_settings
+from sandloop.store.evaluation import good_lines
 from sandloop.training import packing
 from sandloop.training.config import CPU_BATCH, Recipe
 from sandloop.training.tokens import Tokens
@@ -41,14 +41,7 @@ _AS_IN_TRAINING = (
 
 
 def successful_runs(evaluation: Path, mode: Mode, min_score: float) -> tuple[Path, ...]:
-    """The run folders to learn from. One that a policy steered is left out: the companion teaches nothing."""
-    read_settings(evaluation)
-    lines = [line for line in read_lines(evaluation) if line.mode == mode and line.score is not None]
-    good = sorted(
-        evaluation / line.run
-        for line in lines
-        if (line.score or 0) >= min_score and line.stop_reason == "done" and not line.interventions
-    )
+    good = [evaluation / line.run for line in good_lines(evaluation, mode, min_score)]
     if not good:
         raise UsageError(
             f"{evaluation} has no run in {mode} mode that finished unaided with a score of {min_score:g} or more; "

@@ -1,11 +1,12 @@
 """Loads a network for training, and saves the result as an ordinary model."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from peft import PeftModel
+from peft import PeftConfig, PeftModel
 
 from sandloop.core.errors import UsageError
 from sandloop.models.local.loading import best_dtype
@@ -14,6 +15,8 @@ from sandloop.store.writing import discard, replacing
 
 def load_trainable(folder: Path, *, lora: bool) -> tuple[Any, Any]:
     """The network and its tokenizer, for the trainer to place. Weights that take small steps need float32."""
+    if (folder / "adapter_config.json").exists():
+        raise UsageError(f"{folder} is an adapter; for a whole model, give its training's command without --adapter")
     transformers.logging.disable_progress_bar()
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -39,6 +42,17 @@ def save_model(saved: Path, base: Path, out: Path) -> None:
     with replacing(out) as draft:
         discard(draft)  # What a kill has left.
         network.save_pretrained(draft)
+        transformers.AutoTokenizer.from_pretrained(base).save_pretrained(draft)
+
+
+def save_adapter(saved: Path, base: Path, base_name: str, out: Path) -> None:
+    """Make a folder of the adapter alone, which names the model that it goes with."""
+    with replacing(out) as draft:
+        discard(draft)
+        config = PeftConfig.from_pretrained(str(saved))
+        config.base_model_name_or_path = base_name
+        config.save_pretrained(str(draft))
+        shutil.copy(saved / "adapter_model.safetensors", draft)
         transformers.AutoTokenizer.from_pretrained(base).save_pretrained(draft)
 
 

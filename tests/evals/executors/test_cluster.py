@@ -9,9 +9,14 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
+from sandloop.core.settings import EXAMPLE_MODEL
 from sandloop.evals.executors.cluster import private_head
 from tests.evals.helpers import doubler, doubling, number_in, results_in, scores_in
-from tests.scripted import bash
+from tests.sandbox.conftest import shell_layer, small_image
+from tests.scripted import Say, bash
+from tests.tasks.harbor.helpers import write_task
+
+__all__ = ["shell_layer", "small_image"]
 
 # One switch of Ray's both admits a second node and moves nodes off loopback. Only `ray start` may see it on.
 RAY = """
@@ -103,6 +108,37 @@ def test_ray_needs_no_shared_disk_and_grades_where_the_sandbox_is(scripted, comm
     assert done.returncode == 0, done.stderr
     assert scores_in(tmp_path / "out") == [(f"q{n}", "sandbox", 0, n != 1) for n in range(4)]
     assert (tmp_path / "out/runs/q3.sandbox.0/files/n.txt").read_text() == "6\n"
+
+
+@pytest.mark.slow
+def test_harbor_tasks_travel_to_the_nodes_and_the_budget_holds_there(scripted, command, small_image, tmp_path):
+    for name in "abcdef":
+        folder = write_task(
+            tmp_path / "tasks" / name, {"environment/Dockerfile": "FROM base\nCOPY . /app\nWORKDIR /app"}
+        )
+        (folder / "instruction.md").write_text(f"Greet {name}.")
+        (folder / "environment/link").symlink_to("/app/greeting.txt")
+
+    def model(request):
+        if request["messages"][-1]["role"] == "tool":
+            return Say("Done.", prompt_tokens=100_000)
+        return bash("echo hello >link")
+
+    options = [
+        "-m",
+        EXAMPLE_MODEL,
+        "--base-url",
+        scripted(model).url,
+        "--base-image",
+        f"base={small_image}",
+        "-o",
+        "out",
+    ]
+    done = command("eval", "tasks", *options, "--ray", "local", "-j", 1, "--budget", 0.02)
+    assert (done.returncode, scores_in(tmp_path / "out")) == (1, [("a", "sandbox", 0, 1)]), done.stderr
+    done = command("eval", "tasks", *options, "--ray", "local")
+    assert (done.returncode, scores_in(tmp_path / "out")) == (0, [(name, "sandbox", 0, 1) for name in "abcdef"])
+    assert (tmp_path / "out/runs/f.sandbox.0/verifier.txt").read_text() == "Looking.\n"
 
 
 def test_an_address_where_nothing_listens_is_refused_at_once(scripted, command, data):

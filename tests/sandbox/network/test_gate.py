@@ -7,6 +7,8 @@ import subprocess
 import pytest
 
 from sandloop.core.events import Network
+from sandloop.core.settings import SandboxSettings
+from sandloop.sandbox import open_sandbox
 from sandloop.sandbox.network import gate as module
 from sandloop.sandbox.network import registries
 from sandloop.sandbox.network.gate import PORT, Gate
@@ -162,3 +164,13 @@ async def test_a_mirrors_password_and_certificate_work_and_stay_outside(serve, t
 )
 def test_allow_is_read_as_people_type_it(text, address):
     assert parse_allow(text) == address
+
+
+async def test_a_name_that_the_sandboxes_own_hosts_file_gives_to_its_loopback_stays_inside():
+    script = (
+        "echo '127.0.0.1 shop.test # mine' >>/etc/hosts; echo inside >index.html; python3 -m http.server 8123 &>log &"
+    )
+    async with open_sandbox(SandboxSettings(network="off", sandbox="bwrap")) as box:
+        await box.run(script)
+        assert (await box.run("curl -sf --retry 30 --retry-delay 1 http://shop.test:8123")).output == "inside\n"
+        assert "the network is off" in (await box.run("curl -s http://mine:8123")).output

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from sandloop.cli import options as shared
-from sandloop.cli.exits import DONE, FAILED, require_extra
+from sandloop.cli.exits import DONE, FAILED, STOPPED, require_extra
 from sandloop.evals.settings import EvalSettings
 from sandloop.runs.options.settings import KINDS
 from sandloop.tasks.settings import DataSettings, Scoring
@@ -43,4 +43,4 @@ def evaluate(
         summary = run_until_signalled(run_evaluation(plan, out, board.show, board.watch))
     board.conclude(summary, as_json=as_json)
     wanting = summary.unfinished or summary.failing_solutions or summary.passing_untouched
-    raise typer.Exit(FAILED if wanting or any(mode.errors for mode in summary.modes.values()) else DONE)
+    raise typer.Exit(FAILED if any(mode.errors for mode in summary.modes.values()) else STOPPED if wanting else DONE)

@@ -10,16 +10,18 @@ from typing import Annotated, Any
 import typer
 
 from sandloop.cli import options as shared
-from sandloop.cli.exits import INTERRUPTED, require_extra
+from sandloop.cli.exits import DONE, INTERRUPTED, STOPPED, require_extra
 from sandloop.runs.options.settings import KINDS
-from sandloop.tasks.settings import Scoring
+from sandloop.tasks.settings import NOT_FOR_TRAINING, DataSettings, Scoring
 
 _FLAGS = shared.flags(
+    DataSettings,
     Scoring,
     *KINDS,
-    but="base_url extra_body max_cost prune_at tools mcp schema publish keep",
+    but=" ".join(NOT_FOR_TRAINING),
     model="The model to train, as local:NAME with a Hugging Face id or a folder.",
     max_steps="Replies in one episode. [default: 100, or 4 on a CPU]",
+    budget="Stop after the step in which the judge has cost this much in all. It can be resumed.",
     policy="A policy of `protect` rules only.",
 )
 
@@ -34,6 +36,9 @@ def train(
     warm_start: Annotated[
         Path | None, typer.Option(metavar="EVAL_DIR", help="First imitate the successful runs of this evaluation.")
     ] = None,
+    adapter: Annotated[
+        bool, typer.Option("--adapter", help="Keep LoRA's adapter apart, and save no merged model.")
+    ] = False,
     out: shared.Out = None,
     as_json: shared.AsJson = False,
     **options: Any,
@@ -46,17 +51,23 @@ def train(
 
     try:
         with TrainingBoard() as board, redirect_stdout(sys.stderr):  # TRL's loggers print.
-            from sandloop.store.training import read_metrics
             from sandloop.training.plan import plan_from
             from sandloop.training.runner import run_training
 
             plan = plan_from(
-                data, out=out, steps=steps, config=config, warm_start=warm_start, on_event=board.show, **options
+                data,
+                out=out,
+                steps=steps,
+                config=config,
+                warm_start=warm_start,
+                adapter=adapter,
+                on_event=board.show,
+                **options,
             )
             board.expect(plan.folder, plan.recipe.trl.max_steps, plan.recipe.trl.generation_batch_size)
-            model = run_training(plan, board.show, board.watch)
+            trained = run_training(plan, board.show, board.watch)
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None
     if board.speaks:
-        name = f"local:{model}"
-        print(json.dumps({"model": name, **read_metrics(plan.folder)[-1]}) if as_json else name)
+        print(json.dumps({"model": trained.model, **trained.metrics[-1]}) if as_json else trained.model)
+    raise typer.Exit(STOPPED if trained.unfinished else DONE)

@@ -12,7 +12,10 @@ from sandloop.tasks.scorers.rules import choice
 from sandloop.tasks.scorers.rules.extract import final_answer
 from sandloop.tasks.task import Task
 
-_LAYOUT = re.compile(r"\\(?:left|right|[,;! ])|[\s$*`]|(?<=\d),(?=\d{3}\b)|(?<=\\)[dt](?=frac)|(?<=\d)\.0+\b(?!\.)")
+_LAYOUT = re.compile(
+    r"\\(?:left|right|[,;! ])|(?<!\d)\s|\s(?!\d)|[$`]|\*\*(?!\d)"
+    r"|(?<=\d),(?=\d{3}\b)|(?<=\\)[dt](?=frac)|(?<=\d)\.0+\b(?!\.)"
+)
 
 
 @dataclass(slots=True)

@@ -128,13 +128,13 @@ def summarise(folder: Path, tallies: Mapping[str, ModeTally] | None = None, unfi
     """The summary of an evaluation folder as it stands, finished or not."""
     settings = read_settings(folder)
     tallies = tally(read_lines(folder)) if tallies is None else tallies
-    column, whole = (folder / ROWS).is_file() and settings.get("by"), _result(tallies)
-    groups = {name: _result(each) for name, each in tally_groups(folder, column, tallies).items()} if column else {}
+    column, whole = (folder / ROWS).is_file() and settings.get("by"), result_of(tallies)
+    groups = {name: result_of(each) for name, each in tally_groups(folder, column, tallies).items()} if column else {}
     failing, passing = (sorted(tallies[mode].faulty, key=_naturally) if mode in tallies else [] for mode in CHECKS)
     return Summary(FORMAT, settings, whole.modes, whole.difference, unfinished, folder, groups, failing, passing)
 
 
-def _result(tallies: Mapping[str, ModeTally]) -> Group:
+def result_of(tallies: Mapping[str, ModeTally]) -> Group:
     both = "sandbox" in tallies and "plain" in tallies
     difference = paired(tallies["plain"].scores(), tallies["sandbox"].scores()) if both else None
     return Group({mode: totals.summary() for mode, totals in tallies.items()}, difference)

@@ -36,21 +36,28 @@ class SandboxOptions(_Contents, total=False):
     publish: Sequence[int] | int
 
 
-class _Asking(_Contents, total=False):
-    model: "str | PydanticAIModel | Model | None"
-    base_url: str | None
-    api_key: str | None
+class _Playing(_Contents, total=False):
     tool_calls: ToolCalls
     temperature: float | None
     seed: int | None
     max_reply_tokens: int | None
-    extra_body: Mapping[str, Any] | None
     max_steps: int
     max_tokens: int | None
-    max_cost: float | None
     prompt: PathLike | None
     policy: PathLike | None
     check: str | None
+
+
+class EpisodeOptions(_Playing, total=False):
+    sandbox: SandboxKind
+
+
+class _Asking(_Playing, total=False):
+    model: "str | PydanticAIModel | Model | None"
+    base_url: str | None
+    api_key: str | None
+    extra_body: Mapping[str, Any] | None
+    max_cost: float | None
     prune_at: int
     tools: Sequence[Callable[..., Any] | PathLike] | None
     mcp: PathLike | Mapping[str, Any] | None

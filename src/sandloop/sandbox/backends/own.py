@@ -170,7 +170,7 @@ async def adopted(box: BasicSandbox, settings: SandboxSettings, on_event: Listen
         if made.exit_code:
             raise SandboxError(f"your sandbox cannot hold the folders: {made.stderr.decode(errors='replace').strip()}")
         async with aclosing(OwnBox(box, Spec.of(replace(settings, inputs=()), on_event), scratch.path)) as workspace:
-            await workspace.run(f"cd {quote(folders.working_dir)}")
+            await workspace.run(f"cd {quote(workspace.spec.start_dir)}")
             yield workspace
     finally:
         await scratch.discard()

@@ -58,10 +58,10 @@ class HealthCheck(_Section, frozen=True):
 class Environment(_Networked, frozen=True):
     docker_image: str = ""
     build_timeout_sec: Seconds = 600
-    workdir: str = Field("", pattern=r"^(/[^\x00]*)?$")
+    workdir: str = Field(default="", pattern=r"^(/[^\x00]*)?$")
     cpus: Seconds | None = None
-    memory_mb: int | None = Field(None, gt=0)
-    storage_mb: int | None = Field(None, gt=0)
+    memory_mb: int | None = Field(default=None, gt=0)
+    storage_mb: int | None = Field(default=None, gt=0)
     env: Variables = {}
     healthcheck: HealthCheck | None = None
     skills_dir: str = ""

@@ -11,6 +11,7 @@ from typing import Self
 
 from pydantic import ValidationError
 
+from sandloop.agent.prompts import SKILLS
 from sandloop.core.errors import UsageError
 from sandloop.core.settings import SandboxSettings, Terms
 from sandloop.core.text.digests import digest
@@ -42,7 +43,7 @@ class HarborTask:
             if not Path(os.path.realpath(folder / name)).is_relative_to(folder):
                 raise UsageError(f"its {name} is a link that leads out of its folder; put a copy there")
         task = cls(folder, _config(folder), "")
-        if needs := task.config.unsupported() + ["docker-compose.yaml"] * any(folder.glob("environment/*compose.y*ml")):
+        if needs := task.config.unsupported() + ["docker-compose.yaml"] * has_services(folder / ENVIRONMENT):
             raise UsageError(f"it needs {' and '.join(needs)}, which sandloop does not support; run it with Harbor")
         if not task.has(TEST):
             raise UsageError(f"it has no {TEST}; add one that writes /logs/verifier/reward.txt")
@@ -73,7 +74,7 @@ class HarborTask:
         if not (text := "\n".join(lines[first:])):
             raise UsageError(f"its {INSTRUCTION} is empty; say there what is to be done")
         skills = self.config.environment.skills_dir
-        return f"{text}\n\n(Each folder in {skills} has a SKILL.md. Follow any that fits.)" if skills else text
+        return f"{text}\n\n{SKILLS.format(folder=skills)}" if skills else text
 
     def has_a_canary(self) -> bool:
         marked = filter(self.has, (INSTRUCTION, CONFIG, DOCKERFILE, TEST, SOLVE))
@@ -99,7 +100,7 @@ class HarborTask:
         shown = filled(environment.env, variables) | {name: variables[name] for name in variables.keys() - kept}
         name = environment.docker_image
         terms = Terms(
-            f"{name}:latest" if name and Source("name", name).is_bare else name,
+            tagged(name),
             environment.workdir,
             config.agent.user,
             config.memory,
@@ -109,6 +110,15 @@ class HarborTask:
         )
         env = tuple(f"{name}={value}" for name, value in sorted(shown.items()))
         return replace(given, image=None if name else str(self.folder / DOCKERFILE), env=env, terms=terms)
+
+
+def has_services(environment: Path) -> bool:
+    return (environment / "docker-compose.yaml").exists()
+
+
+def tagged(image: str) -> str:
+    """In a task a bare word is always an image's name, where `--image` might mean a folder."""
+    return f"{image}:latest" if image and Source("name", image).is_bare else image
 
 
 def _config(folder: Path) -> Config:

@@ -17,7 +17,7 @@ from sandloop.tasks.harbor.config import HealthCheck, filled
 from sandloop.tasks.harbor.folder import DOCKERFILE, ENVIRONMENT, SOLUTION, SOLVE, TEST, TESTS, HarborTask
 
 LOGS = "/logs/verifier"
-MAKE_LOGS = "mkdir -p /logs/{agent,verifier,artifacts} && chmod 777 /logs/{agent,verifier,artifacts}"
+_MAKE_LOGS = "mkdir -p /logs/{agent,verifier,artifacts} && chmod 777 /logs/{agent,verifier,artifacts}"
 _REWARD_BYTES = 2**16
 _SOLUTION_SECONDS = 86_400  # Where the task gives its agent no limit.
 
@@ -38,8 +38,7 @@ class Trial:
     async def get_ready(self, box: Box) -> None:
         """In a sandbox that has just started from the task's image."""
         environment = self._config.environment
-        script = f'{MAKE_LOGS} && mkdir -p -- "$1" || exit; [[ -e /{TESTS} ]] && echo yes; true'
-        self._image_has_tests = bool(await _as_root(box, script, box.spec.start_dir))
+        self._image_has_tests = await make_folders(box)
         if not self.task.has(DOCKERFILE) and (self.task.folder / ENVIRONMENT).is_dir():
             await box.upload(self.task.folder / ENVIRONMENT, box.spec.start_dir)
         if environment.healthcheck:
@@ -61,7 +60,7 @@ class Trial:
         # Unless the image has files of its own there, all under /tests is the model's, such as a conftest.py.
         planted = "" if self._image_has_tests else f"/{TESTS}"
         stale = f"{planted} {LOGS}/{{reward.txt,reward.json,test-stdout.txt}}"
-        await _as_root(box, f"rm -f {LOGS} 2>&-; rm -rf {stale} && {MAKE_LOGS}")
+        await _as_root(box, f"rm -f {LOGS} 2>&-; rm -rf {stale} && {_MAKE_LOGS}")
         await box.upload(self.task.folder / TESTS, f"/{TESTS}", runnable=True)
         box.reach_only(verifier.hosts(self._config.hosts))
         await box.news()
@@ -81,6 +80,12 @@ class Trial:
             cause = note.removeprefix("[sandbox: ").removesuffix("]")
             box.spec.on_event(Notice(f"A task's tests did not pass, perhaps because {cause}", "warning"))
         return verdict
+
+
+async def make_folders(box: Box) -> bool:
+    """Those for the logs, and the working folder. Says whether the image has a folder of the tests' name."""
+    script = f'{_MAKE_LOGS} && mkdir -p -- "$1" || exit; [[ -e /{TESTS} ]] && echo yes; true'
+    return bool(await _as_root(box, script, box.spec.start_dir))
 
 
 def score_of(rewards: dict[str, float]) -> float:

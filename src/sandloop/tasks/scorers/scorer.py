@@ -6,6 +6,8 @@ from typing import Any
 
 from sandloop.core.errors import UsageError
 from sandloop.core.messages import Usage
+from sandloop.core.settings import ModelSettings
+from sandloop.core.text.secrets import public_url
 from sandloop.core.text.wording import as_text
 from sandloop.tasks.task import Task
 
@@ -45,3 +47,14 @@ class Scorer:
             except ValueError as error:
                 shown = as_text(row.ground_truth)[:60]
                 raise UsageError(f"{row.where} has the ground truth {shown!r}, but {error}") from None
+
+
+def scoring_record(scorer: Scorer, judge: ModelSettings | None) -> dict[str, Any]:
+    """As a folder of many runs keeps it."""
+    return {
+        "scorer": scorer.name,
+        "judge": judge and judge.model,
+        "judge_base_url": judge and judge.base_url and public_url(judge.base_url),
+        "scorer_digest": scorer.version or None,
+        "scorer_values_digest": scorer.values or None,
+    }

@@ -21,7 +21,7 @@ def object_records(rows: Any, name: str, limit: int | None = None) -> Iterator[R
         )
     if not isinstance(rows, Iterable) or isinstance(rows, bytes):
         raise UsageError(f"the data must be a file, a folder, a name or an iterable of rows, not {type(rows).__name__}")
-    each = rows.to_dict("records") if type(rows).__module__.startswith("pandas") else _undecoded(rows)
+    each = _as_mappings(rows)
     for number, row in enumerate(each if isinstance(rows, Sized) else islice(each, limit), 1):
         where = f"{name}, row {number}"
         if isinstance(row, Task):
@@ -40,9 +40,11 @@ def _plain(row: Mapping[Any, Any]) -> dict[str, Any]:
     }
 
 
-def _undecoded(rows: Any) -> Any:
-    """`datasets` would turn the files in a column into pictures and sounds. A sandbox needs their bytes."""
-    if type(rows).__module__.startswith("datasets"):
+def _as_mappings(rows: Any) -> Any:
+    library = type(rows).__module__.partition(".")[0]
+    if library == "pandas" and hasattr(rows, "columns"):
+        return rows.to_dict("records")
+    if library == "datasets":  # It would turn the files in a column into pictures. A sandbox needs their bytes.
         rows = rows.with_format(None)
         with suppress(AttributeError):
             rows = rows.to_iterable_dataset()

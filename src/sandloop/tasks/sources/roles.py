@@ -69,7 +69,9 @@ def _find(record: Record, role: str, name: str) -> tuple[str | None, Any]:
         value = value[key]
     if role in _FILES and (isinstance(value, bytes) or (isinstance(value, dict) and value.keys() == {"bytes", "path"})):
         suffix = PurePosixPath(value["path"] or "").suffix if isinstance(value, dict) else ""
-        value = {column_name(key) + suffix: value}  # One picture or recording. Its own name may give the answer away.
+        value = {
+            column_name(parts[-1]) + suffix: value
+        }  # One picture or recording. Its own name may give the answer away.
     return key if len(parts) == 1 else None, value
 
 

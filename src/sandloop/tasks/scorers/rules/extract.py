@@ -1,8 +1,11 @@
 """Finds the final answer in what a model wrote. A reply and an answer file get the same treatment."""
 
+import json
 import re
+from contextlib import suppress
 
 from sandloop.core.text.reasoning import visible
+from sandloop.core.text.wording import as_text
 
 # What `printf` and `echo -e` make of LaTeX: the backslash and the next letter become one control character.
 _MANGLED = re.compile(r"[\a\b\f\v](?=[a-z])|\t(?=ext|imes|heta|an\b|frac)|\r(?=ight|ho\b)")
@@ -25,10 +28,21 @@ _LABEL = re.compile(
 
 
 def offered(answer: str) -> str:
-    """Where the final answer is to be found: in the last `<answer>` element, or else in all that is visible."""
+    """Where the final answer is to be found: the last `<answer>` element, a JSON object's `answer`, or all visible."""
     text = visible(answer)
     _, opened, inside = text.rpartition("</answer>")[0].rpartition("<answer>")
-    return (opened and inside.strip()) or text
+    return (opened and inside.strip()) or _from_json(text) or text
+
+
+def _from_json(text: str) -> str:
+    """The `answer` of the object that a reply ends with, bare or in a code fence."""
+    body = text.rstrip().removesuffix("```").rstrip()
+    if body.endswith("}") and (starts := [found.start() for found in re.finditer(r"(?m)^\{", body)]):
+        with suppress(ValueError, RecursionError):
+            fields = {key.lower().replace(" ", "_"): value for key, value in json.loads(body[starts[-1] :]).items()}
+            if (value := fields.get("answer", fields.get("final_answer"))) is not None:
+                return ", ".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
+    return ""
 
 
 def boxed(answer: str) -> str | None:
