@@ -25,11 +25,41 @@ from tests.installing import installed
 from tests.programs import call
 from tests.scripted import Raw
 from tests.serve.launching import running
+from tests.tasks.test_suite import hub
+
+__all__ = ["hub"]
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need real weights, the Hub or a cluster, so only their options are checked. Their own tests run them.
 NEEDS_MORE = re.compile(r"sandloop (train |eval math |.*--ray )")
+
+
+# A row of our own in the layout of each set that the manual names, by the set's name, config and split.
+PUBLISHED = {
+    ("openai/gsm8k", "main", "test"): {"question": "Six times seven?", "answer": "6*7=<<6*7=42>>42\n#### 42"},
+    ("cais/mmlu", "all", "test"): {
+        "question": "Red?",
+        "subject": "plants",
+        "choices": ["Grass", "A rose"],
+        "answer": 1,
+    },
+    ("Idavidrein/gpqa", "gpqa_diamond", "train"): {"Question": "Red?", "Correct Answer": "A rose"}
+    | {f"Incorrect Answer {n}": f"Leaf {n}" for n in (1, 2, 3)},
+    ("openai/openai_humaneval", "openai_humaneval", "test"): {
+        "task_id": "a/0",
+        "prompt": "def one():\n    'It is 1.'\n",
+    }
+    | {"canonical_solution": "    return 1", "test": "def check(f):\n    assert f() == 1", "entry_point": "one"},
+    ("google-research-datasets/mbpp", "sanitized", "test"): {"task_id": 1, "prompt": "Give 1.", "code": "one = 1"}
+    | {"test_imports": ["import math"], "test_list": ["assert one == math.exp(0)"]},
+}
+
+
+def publish(hub, block):
+    for (dataset, config, split), row in PUBLISHED.items():
+        if dataset in block:
+            hub(config, [row], dataset, split)
 
 
 def blocks(language):
@@ -76,14 +106,19 @@ def model(scripted, tmp_path, monkeypatch):
             r"`([\w.]+\.(?:py|json)|Dockerfile)`:\n\n```\w+\n(.*?)^```", page.read_text(), re.S | re.M
         ):
             Path(name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
     Path("answers.jsonl").write_text(json.dumps({"answer": "42", "ground_truth": "42"}))
     return server
 
 
 @pytest.mark.parametrize("block", [block for block in blocks("sh") if "sandloop " in block.values[0]])
-def test_commands(block, model, scripted):
+def test_commands(block, model, scripted, hub):
+    publish(hub, block)
     if earlier := re.search(r"runs/FOLDER|(?<=--continue )\S+", block):
         sandloop.run("Go.", out=earlier[0], max_steps=1, **scripted("").options)
+    if "sandloop export" in block:
+        sandloop.evaluate("questions.csv", out="teacher", modes="sandbox", **scripted("42").options)
+        block = block.partition(">")[0]
     if "sandloop audit" in block:
         sandloop.run("Go.")
     for line in re.findall(r"^(?:accelerate .*-m )?(sandloop .*)", block.replace("\\\n", ""), re.MULTILINE):
@@ -106,7 +141,8 @@ def test_commands(block, model, scripted):
 
 
 @pytest.mark.parametrize("block", [block for block in blocks("python") if "extending" not in block.id])
-def test_code(block, model):
+def test_code(block, model, hub):
+    publish(hub, block)
     block = re.sub(r'model="openai:[^"]*"', 'model="openai:scripted"', block)
     with ExitStack() as stack:
         if "127.0.0.1:8000" in block:
