@@ -2,6 +2,7 @@ import json
 
 from sandloop.evals.analysis.summary import summarise
 from tests.evals.helpers import doubler, results_in
+from tests.scripted import failure
 
 LENIENT = "def near(answer, truth, slack):\n    return abs(int(answer.split('{')[1][:-2]) - int(truth)) <= slack\n"
 
@@ -28,6 +29,14 @@ def test_a_folder_is_scored_anew_with_its_columns_into_a_copy_that_goes_on(run, 
     assert all((anew.folder / line["run"] / "result.json").is_file() for line in results_in(anew.folder))
     resumed = run(server, rows, modes="plain", scorer=f"{tmp_path}/mine.py:near", out=anew.folder, repeats=2)
     assert (resumed.modes["plain"].score, len(server.requests)) == (0.75, 8)
+
+
+def test_a_copy_keeps_what_verifiers_gave_and_stays_unfinished(run, scripted, command, out, tmp_path):
+    rows = [{"question": "Go.", "verify_command": "true"}, *({"question": f"{n}?", "answer": "7"} for n in range(3))]
+    run(scripted("7.0", "7.0", failure(401, "wrong key")), rows, modes="plain", jobs=1)
+    done = command("score", out, "--scorer", "exact", "-o", "anew")
+    assert [json.loads(line)["score"] for line in done.stdout.splitlines()] == [1, 0, None]
+    assert "Not finished: anew, by 1 run." in command("compare", "anew", "--table", "csv").stderr
 
 
 def test_what_a_verifier_has_graded_is_refused_by_name(run, scripted, command, out):

@@ -46,6 +46,16 @@ def test_any_iterable_gives_the_same_rows():
     assert {suite_of(rows).rows.digest for rows in kinds} == {suite_of(ROWS).rows.digest}
 
 
+def test_a_tasks_context_may_be_one_text():
+    assert suite_of([sandloop.Task("Who?", "Ada", context="Ada did.")]).rows[0].context == ("Ada did.",)
+
+
+def test_a_json_answer_yields_to_a_box_and_keeps_its_latex():
+    suite = suite_of([{"question": "Half?", "answer": "0.5"}])
+    answers = [r'{"answer": "\frac{1}{2}"}', '\\boxed{0.5}\n```json\n{"answer": 7}\n```', '{"answer": 7, "half": 0.5}']
+    assert [suite.scorer.score(answer, suite.rows[0]) for answer in answers] == [1, 1, 0]
+
+
 def test_only_the_limit_is_drawn_from_a_generator():
     assert len(suite_of(({"question": f"{n}?", "answer": n} for n in itertools.count()), limit=3).rows) == 3
 
@@ -113,6 +123,8 @@ def test_hf_names_a_data_set_its_config_and_its_split(hub):
     for name, message in wrong.items():
         with pytest.raises(UsageError, match=message):
             suite_of(name)
+    with pytest.raises(UsageError, match="would show the ground truths"):
+        suite_of("hf:school/sums", inputs=["school"])
 
 
 def test_options_that_are_numbers_take_an_index_as_the_other_rows_do():

@@ -55,6 +55,26 @@ def test_a_verifier_that_hangs_scores_0_and_a_setup_that_fails_is_an_error(run, 
     assert "setup_command gave 1" in lines["unready"]["error"] and "no disk" in lines["unready"]["error"]
 
 
+def test_code_keeps_its_indentation_as_a_reply_and_as_a_solution(run, scripted):
+    row = {
+        "question": "Go on.",
+        "answer": "\n    return 1\n",
+        "verify_command": "grep -x '    return 1' output/answer.txt",
+    }
+    summary = run(scripted(lambda request: "    return 1"), [row], modes="sandbox,plain,solution")
+    assert [mode.score for mode in summary.modes.values()] == [1, 1, 1]
+
+
+def test_scripts_run_whatever_the_model_left_in_their_way_and_one_that_cannot_is_named(run, scripted, out):
+    rows = [{"verify_command": "tests/a/t.sh", "verify_files": {"tests/a/t.sh": "#!/bin/sh\r\ntrue\r\n"}}]
+    rows += [{"verify_command": "pytestx"}, {"verify_command": "if then"}]
+    work, events = bash("echo notes >tests; rmdir output; touch output"), []
+    server = scripted(lambda request: "Done." if request["messages"][-1]["role"] == "tool" else work)
+    run(server, [{"question": "Go.", **row} for row in rows], modes="sandbox", on_event=events.append)
+    assert [score for *_, score in scores_in(out)] == [1, 0, 0]
+    assert [cause in str(events) for cause in ("was not found", "bash could not read it")] == [True, True]
+
+
 def test_a_rows_ground_truth_is_its_solution(out):
     rows = [{**ROW, "id": "sound", "answer": CODE}, {**ROW, "id": "lax", "answer": CODE, "verify_command": "true"}]
     rows += [{**ROW, "id": "wrong", "answer": "twice = abs"}, {"question": "Pick.", "choices": ["x", "y"], "answer": 1}]
@@ -105,12 +125,11 @@ async def test_a_groups_episodes_start_from_one_prepared_sandbox():
     assert held[0] == held[1] == held[2] and len(held[0]) == 1 and held[0][0].startswith("given ")
 
 
-async def test_a_setup_that_leaves_a_service_is_run_for_each_episode():
-    assert (
-        len({text.splitlines()[0] for text in await started("cat /proc/sys/kernel/random/uuid >made; sleep 60 &")}) == 3
-    )
+@pytest.mark.parametrize("more", ["sleep 60 &", "touch /dev/shm/a"])
+async def test_a_setup_that_leaves_what_a_copy_would_lack_is_run_for_each_episode(more):
+    assert len({text.splitlines()[0] for text in await started(f"cat /proc/sys/kernel/random/uuid >made; {more}")}) == 3
 
 
 async def test_a_setup_that_fails_does_so_once_for_the_group():
     failures = await started("cat /proc/sys/kernel/random/uuid; false")
-    assert {type(each) for each in failures} == {SandboxError} and len(set(map(str, failures))) == 1
+    assert all(isinstance(each, SandboxError) for each in failures) and len(set(map(str, failures))) == 1

@@ -32,7 +32,7 @@ from sandloop.store.writing import DRAFT_SUFFIX, append_whole, replacing
 # Files are known by their digests, so they may move.
 _MAY_CHANGE = {"data", "modes", "repeats", "limit", "base_url", "judge_base_url", "fingerprint", "inputs", "policy"}
 _MAY_CHANGE |= {"by", "budget"}
-_MAY_CHANGE |= {"differences", "refused", "canary"}  # They follow from the rest.
+_MAY_CHANGE |= {"differences", "refused", "canary", "verified"}  # They follow from the rest.
 # After a scorer or a judge has failed, these may be mended. The runs are kept, and all are scored anew.
 _SCORING = {"scorer_digest", "judge"}
 # A cache in a closure changes this too, so it is no ground for refusing. The runs are scored anew.

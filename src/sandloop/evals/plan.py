@@ -28,8 +28,14 @@ class EvaluationPlan:
         """The settings as an evaluation folder keeps them, without secrets."""
         shared = self.tasks.record()
         chosen = {"modes": list(self.tasks.modes), "repeats": self.repeats, "limit": self.settings.limit}
-        others = {"by": self.settings.by, "budget": self.tasks.budget, "refused": dict(self.tasks.suite.refused)}
-        others["canary"] = self.tasks.suite.has_a_canary()
+        others: dict[str, Any] = {
+            "by": self.settings.by,
+            "budget": self.tasks.budget,
+            "refused": dict(self.tasks.suite.refused),
+        }
+        suite = self.tasks.suite
+        is_mixed = suite.verifies and suite.rows.verified < len(suite.rows)
+        others |= {"canary": suite.has_a_canary(), "verified": is_mixed and suite.rows.verified}
         return {
             "data": shared["data"],
             "scorer": shared["scorer"],

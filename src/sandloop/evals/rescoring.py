@@ -11,16 +11,18 @@ from pathlib import Path
 from sandloop.core.errors import AccessError, UsageError
 from sandloop.core.events import Listener, Notice
 from sandloop.core.settings import ModelSettings
-from sandloop.evals.analysis.repeats import vote_of
+from sandloop.core.text.wording import counted
 from sandloop.evals.analysis.summary import summarise, tally
 from sandloop.evals.journal import Journal
 from sandloop.evals.kept_rows import KeptRows
 from sandloop.evals.settings import JOBS
-from sandloop.store.evaluation import RESULTS, ROWS, Line, read_lines, read_settings, run_name
+from sandloop.store.evaluation import RESULTS, ROWS, Line, read_lines, read_settings, run_name, unfinished_in
 from sandloop.store.locks import holding
+from sandloop.store.verdict import OUTPUT, VERDICT
 from sandloop.tasks.scorers.grading import check_judge, open_grader
 from sandloop.tasks.scorers.registry import SCORERS, load_scorer
 from sandloop.tasks.scorers.scorer import Scorer, scoring_record
+from sandloop.tasks.scorers.votes import vote_of
 from sandloop.tasks.task import Task
 from sandloop.viewer.report import Problem, write_report
 
@@ -32,6 +34,8 @@ async def score_folder(
 ) -> AsyncIterator[Line]:
     """Each run's line, with its new score. With `out`, they make a whole evaluation folder there."""
     settings, chosen = read_settings(folder), _chosen(folder, scorer, bool(judged_by), on_event)
+    if out and unfinished_in(folder) is None:
+        raise UsageError(f"{folder} is still running, or was killed; give its `sandloop eval` command again first")
     judged_by, kept = check_judge(chosen, judged_by), KeptRows(folder) if (folder / ROWS).is_file() else None
     if not kept and (chosen.version or chosen.name in ("judge", "paper")):
         lack = f"{folder} has no {ROWS}, so the scorer gets no question and no other column"
@@ -42,15 +46,22 @@ async def score_folder(
             row = Task("", line.ground_truth, id=line.id, where=f"{folder}, row {line.id}")
             yield line, kept.restore(row) if kept else row
 
-    if not scorer and (line := next((line for line in read_lines(folder) if line.graded_in_sandbox), None)):
-        raise _gone(f"the verifier of row {line.id}")
-    chosen.check_rows(row for _, row in saved())
+    def stays(line: Line) -> bool:
+        return line.graded_in_sandbox and (line.ground_truth is None or not scorer)
+
+    if staying := sum(map(stays, read_lines(folder))):
+        if all(map(stays, read_lines(folder))):
+            raise UsageError(
+                f"the rows of {folder} have no ground truths, and their sandboxes are gone; use `sandloop eval`"
+            )
+        on_event(Notice(f"Kept as graded in the sandbox, which is gone: {counted(staying, 'run')}", "warning"))
+    chosen.check_rows(row for line, row in saved() if not stays(line))
     with ExitStack() as stack:
         journal = out and _begin(stack, folder, out)
         async with open_grader(chosen, judged_by, JOBS, on_event) as grader:
 
             async def anew(line: Line, row: Task) -> Line:
-                if line.stop_reason in ("error", "interrupted"):  # It has no answer, not a wrong one.
+                if stays(line) or line.stop_reason in ("error", "interrupted"):  # That has no answer, not a wrong one.
                     return line
                 if (grade := await grader(line.answer, row)).refused:
                     raise AccessError(grade.error)
@@ -68,7 +79,7 @@ async def score_folder(
             _copy_runs(folder, journal.path)
             journal.record(settings | scoring_record(chosen, judged_by))
             tallies = tally(read_lines(journal.path))
-            (summary := summarise(journal.path, tallies)).save()
+            (summary := summarise(journal.path, tallies, unfinished_in(folder) or 0)).save()
             problems = (Problem(line.problem, row.id, row.as_asked, row.ground_truth) for line, row in saved())
             write_report(summary, {mode: totals.scores() for mode, totals in tallies.items()}, problems)
 
@@ -102,6 +113,8 @@ def _begin(stack: ExitStack, folder: Path, out: Path) -> Journal:
 
 
 def _copy_runs(folder: Path, out: Path) -> None:
-    for name in {run_name(line.key) for line in read_lines(folder)}:
-        if (folder / name).is_dir():
-            shutil.copytree(folder / name, out / name, symlinks=True)
+    for line in read_lines(out):
+        if (folder / (name := run_name(line.key))).is_dir():
+            shutil.copytree(folder / name, out / name, symlinks=True, dirs_exist_ok=True)
+            for outdated in () if line.graded_in_sandbox else (VERDICT, OUTPUT):
+                (out / name / outdated).unlink(missing_ok=True)

@@ -11,9 +11,8 @@ from typing import Any, Protocol
 
 from sandloop.core.errors import AccessError, ProviderError, SandboxError
 from sandloop.core.events import Listener, Notice, ignore
-from sandloop.core.settings import EvalMode
+from sandloop.core.settings import CHECKS, EvalMode
 from sandloop.core.text.wording import as_text
-from sandloop.evals.analysis.repeats import vote_of
 from sandloop.evals.analysis.summary import ModeTally, summarise, tally
 from sandloop.evals.executors.budget import Budget, BudgetError, cost_of
 from sandloop.evals.executors.local import open_local
@@ -29,6 +28,7 @@ from sandloop.store.verdict import read_verdict
 from sandloop.tasks.job import Job
 from sandloop.tasks.scorers.grading import Grader, open_grader
 from sandloop.tasks.scorers.scorer import Grade
+from sandloop.tasks.scorers.votes import vote_of
 from sandloop.tasks.task import Task
 from sandloop.viewer.report import Problem, write_report
 
@@ -260,8 +260,10 @@ class _Evaluator:
             if not (earlier := read_outcome(folder)).failed:
                 if not self._plan.tasks.suite.is_graded_in_the_sandbox(row):
                     return earlier, None
-                if (verdict := read_verdict(folder)) and verdict.score is not None:
-                    return earlier, Grade(verdict.score)
+                # The model may be why its verifier gave no score, and trying again would leave only its successes.
+                stands = mode not in CHECKS and not self._plan.tasks.suite.scorer.of_episode
+                if (verdict := read_verdict(folder)) and (stands or verdict.score is not None):
+                    return earlier, Grade(verdict.score, verdict.error)
             shutil.rmtree(folder)
         try:
             grade = await self._executor.run(self._plan.tasks.job(row, mode, repeat), folder)

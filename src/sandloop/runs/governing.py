@@ -10,7 +10,6 @@ from sandloop.core.editions import METHODICAL
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, Notice, ignore
 from sandloop.core.model import Model, Request
-from sandloop.core.sandbox import Sandbox
 from sandloop.core.settings import ModelSettings, SandboxSettings
 from sandloop.core.toolbox import Toolbox
 from sandloop.governor.judges.classifier import Classifier
@@ -23,6 +22,7 @@ from sandloop.models import check_model, open_model
 from sandloop.models.names import split_name
 from sandloop.runs.options.settings import RunSettings, settings_from
 from sandloop.sandbox import check_settings
+from sandloop.sandbox.workspace import Workspace
 
 
 def check_policy(settings: RunSettings) -> Policy:
@@ -71,7 +71,7 @@ async def governed(
     settings: RunSettings,
     model: Model,
     toolbox: Toolbox,
-    box: Sandbox | None,
+    box: Workspace | None,
     on_event: Listener,
     *,
     one_of_many: bool,

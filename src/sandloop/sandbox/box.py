@@ -164,9 +164,9 @@ class Box(Workspace):
                 box.commits.known, box.remarks = dict(self.commits.known), list(self.remarks)
                 yield box
 
-    async def has_processes(self) -> bool:
-        """Whether a command or the image has left one running, which a fork would lack."""
-        return bool((await self._machine.supervisor.ask("look {tag}")).number(0))
+    async def forks_whole(self) -> bool:
+        """Whether it has nothing that a fork would lack: no process that was left running, and no shared memory."""
+        return not (await self._machine.supervisor.ask("look {tag}")).number(0)
 
     def reach_only(self, hosts: tuple[str, ...] | None) -> None:
         """From now on, of the hosts that the options allow. None is all of those."""

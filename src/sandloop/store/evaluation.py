@@ -121,6 +121,14 @@ def _runs_summarised(folder: Path) -> int:
         return 0
 
 
+def unfinished_in(folder: Path) -> int | None:
+    """How many of its planned runs an evaluation lacks. None if it is running, or was killed."""
+    try:
+        return int(json.loads((folder / SUMMARY).read_bytes()).get("unfinished", 0))
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError):
+        return None
+
+
 def is_evaluation(folder: Path) -> bool:
     """Whether a folder is one, even if it lacks a file. Other programs use each of these names too."""
     marks = sum((folder / name).is_file() for name in (SETTINGS, RESULTS, SUMMARY))

@@ -34,6 +34,8 @@ class ModeSummary:
     interventions: int
     judge_usage: Usage | None
     uncounted: int = 0  # Runs among the `n` that have no count of tokens. They are left out of `tokens`.
+    ungraded: int = 0  # Runs among the `errors` that finished, and then got no score in their sandbox.
+    least_score: float | None = None  # If there are such: the score with each of them as 0.
     pass_at_k: dict[int, float] | None = None  # With repeats: the chance that one of k runs has the full score.
     majority: float | None = None  # With repeats: the score of each problem's commonest answer.
 
@@ -71,6 +73,7 @@ class Summary:
     groups: dict[str, Group] = field(default_factory=dict)  # With `by`, for each value.
     failing_solutions: list[str] = field(default_factory=list)  # The ids that score under 1 in `solution` mode.
     passing_untouched: list[str] = field(default_factory=list)  # Those that score above 0 in `untouched` mode.
+    unchecked: list[str] = field(default_factory=list)  # Those that have no score in one of these two.
 
     def to_json(self) -> str:
         return json.dumps(_SUMMARY.dump_python(self, exclude={"folder"}), indent=2)

@@ -24,7 +24,7 @@ from sandloop.tasks.sandboxes import Sandboxes
 from sandloop.tasks.scorers.functions.own import grade_episode
 from sandloop.tasks.scorers.scorer import Grade
 from sandloop.tasks.task import Episode
-from sandloop.tasks.verifying import leave_answer
+from sandloop.tasks.verifying import as_written, leave_answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ async def play(
         try:
             if box is None:  # In plain mode, so that one grader serves both modes.
                 box = await stack.enter_async_context(opening(settings.placed_sandbox, on_event))
-                await leave_answer(box, result.answer)
+                await leave_answer(box, as_written(result))
             assert isinstance(box, Box)
             verdict = await _verdict(job, trial, box, result)
         except (SandboxError, UsageError, OSError) as error:
@@ -91,4 +91,4 @@ async def _verdict(job: Job, trial: Trial | None, box: Box, result: Result) -> V
     if trial:
         return await trial.verify(box)
     assert job.verifier
-    return await job.verifier.verify(box, result.answer)
+    return await job.verifier.verify(box, as_written(result))

@@ -160,6 +160,11 @@ class Columns:
             )
         return text
 
+    def solution(self) -> Any:
+        """The ground truth of a row with a verifier. It may be code, which keeps its indentation."""
+        value = self.take(*TRUTH_COLUMNS)
+        return None if is_blank(value) else as_text(value).rstrip().lstrip("\r\n")
+
     def wrong(self, what: str) -> UsageError:
         return UsageError(f"{self.record.where} {what}")
 
@@ -174,7 +179,7 @@ def _read_row(record: Record, number: int, edition: int, needs_truth: bool) -> t
     if isinstance(problem, list | dict):
         raise columns.wrong("has a list or an object as its question; write it as one text")
     commands = _commands(columns) if edition >= FAIR else {}
-    truth = columns.truth(*TRUTH_COLUMNS, required=needs_truth and "verify_command" not in commands)
+    truth = columns.solution() if "verify_command" in commands else columns.truth(*TRUTH_COLUMNS, required=needs_truth)
     question, context = as_text(problem).strip(), _context(columns)
     files = _files(columns, "input_files", binary=edition >= FAIR)
     name = columns.id(number)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Hashable
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from sandloop.core.errors import SandboxError, UsageError
+from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener
 from sandloop.core.settings import SandboxSettings
 from sandloop.sandbox import open_sandbox
@@ -13,7 +13,7 @@ from sandloop.sandbox.box import Box
 from sandloop.sandbox.opening import choose
 from sandloop.tasks.harbor.trial import Trial
 from sandloop.tasks.job import Job
-from sandloop.tasks.verifying import set_up
+from sandloop.tasks.verifying import TaskError, set_up
 
 
 class Sandboxes:
@@ -25,7 +25,7 @@ class Sandboxes:
     def __init__(self, *, forks: bool = False) -> None:
         self._forks = forks
         self._turns: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._firsts: dict[Hashable, Box | SandboxError | None] = {}  # None: there is nothing to copy.
+        self._firsts: dict[Hashable, Box | TaskError | None] = {}  # None: there is nothing to copy.
         self._originals = AsyncExitStack()
 
     async def aclose(self) -> None:
@@ -50,7 +50,7 @@ class Sandboxes:
                 async with self._first_of(key) as is_first:
                     if is_first:
                         box = await stack.enter_async_context(_prepared(job, settings, on_event))
-                        if not await box.has_processes():  # Else each episode has to start its own.
+                        if await box.forks_whole():  # Else each episode has to be set up.
                             await self._originals.enter_async_context(stack.pop_all())
                             self._firsts[key] = box
             if isinstance(original := self._firsts.get(key), Box):
@@ -60,12 +60,12 @@ class Sandboxes:
     @asynccontextmanager
     async def _first_of(self, key: Hashable) -> AsyncIterator[bool]:
         async with self._turns[key]:
-            if isinstance(failure := self._firsts.get(key), SandboxError):
-                raise SandboxError(str(failure))
+            if isinstance(failure := self._firsts.get(key), TaskError):
+                raise TaskError(str(failure))
             try:
                 yield key not in self._firsts
-            except SandboxError as error:
-                self._firsts[key] = SandboxError(str(error))
+            except TaskError as error:
+                self._firsts[key] = TaskError(str(error))
                 raise
             self._firsts.setdefault(key, None)
 
@@ -97,7 +97,7 @@ async def _started(trial: Trial, settings: SandboxSettings, on_event: Listener) 
             async with asyncio.timeout(seconds):
                 box = await stack.enter_async_context(open_sandbox(trial.at_the_start(settings), on_event))
         except TimeoutError:
-            raise SandboxError(f"the task's image was not built in {seconds:g} s (build_timeout_sec)") from None
+            raise TaskError(f"the task's image was not built in {seconds:g} s (build_timeout_sec)") from None
         except UsageError as error:
-            raise SandboxError(f"the task's image cannot be used: {error}") from None
+            raise TaskError(f"the task's image cannot be used: {error}") from None
         yield box

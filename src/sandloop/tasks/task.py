@@ -7,6 +7,7 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from sandloop.core.sandbox import FullSandbox
+from sandloop.core.settings import several
 from sandloop.store.run import Result
 from sandloop.tasks.choices import Options
 from sandloop.tasks.harbor.folder import HarborTask
@@ -43,7 +44,7 @@ class Task:
     def columns(self) -> dict[str, Any]:
         """The row by column: `id`, `problem_statement`, `ground_truth`, `input_files`, any `context`, and the rest."""
         known = {"id": self.id, "problem_statement": self.question, "ground_truth": self.ground_truth}
-        others: dict[str, Any] = {"context": "\n\n".join(self.context), "setup_command": self.setup_command}
+        others: dict[str, Any] = {"context": "\n\n".join(several(self.context)), "setup_command": self.setup_command}
         others |= {"verify_command": self.verify_command, "verify_files": dict(self.verify_files)}
         given = {name: value for name, value in others.items() if value}
         return {**self.extra, **known, "input_files": dict(self.input_files), **given}

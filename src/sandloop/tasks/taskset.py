@@ -1,6 +1,7 @@
 """A data set with the settings that it is run under, checked. Evaluation and training share it."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -40,6 +41,7 @@ from sandloop.tasks.scorers.grading import check_judge, judge_settings
 from sandloop.tasks.scorers.registry import truths
 from sandloop.tasks.scorers.scorer import scoring_record
 from sandloop.tasks.settings import DataSettings, Scoring
+from sandloop.tasks.sources.hub import dataset_of, is_on_the_hub
 from sandloop.tasks.suite import Data, Reading, Suite, load_suite
 from sandloop.tasks.task import Task
 from sandloop.tasks.verifying import Verifier
@@ -181,7 +183,7 @@ def load_tasks(
         check_settings(settings.placed_sandbox)
         check_policy(settings)
     if given.sandbox.inputs and isinstance(data, str | PathLike):
-        _check_kept_apart(_secret_files(suite, Path(data).expanduser()), given.sandbox)
+        _check_kept_apart(_secret_files(suite, os.fspath(data)), given.sandbox)
     if "plain" in modes:
         _check_fit_for_a_prompt(tasks)
         if given.prompt and not tasks.runs["plain"].prompt:
@@ -198,11 +200,13 @@ def _check_fit_for_harbor(given: RunSettings, modes: Sequence[EvalMode]) -> None
         raise UsageError("each Harbor task has an image of its own; to replace what it stands on, use --base-image")
 
 
-def _secret_files(suite: Suite, data: Path) -> Iterable[Path]:
+def _secret_files(suite: Suite, data: str) -> Iterable[Path]:
     if suite.is_harbor:
         files = (file for row in suite.rows if row.harbor for file in row.harbor.files())
         return (path for name, path in files if name.partition("/")[0] in (TESTS, SOLUTION))
-    return suite.task_folder.data_files() if suite.task_folder else [data]
+    if is_on_the_hub(data):
+        return Path(dataset_of(data)).rglob("*")  # A local copy.
+    return suite.task_folder.data_files() if suite.task_folder else [Path(data).expanduser()]
 
 
 def _check_kept_apart(data: Iterable[Path], sandbox: SandboxSettings) -> None:

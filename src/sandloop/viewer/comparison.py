@@ -40,7 +40,7 @@ def comparison(folder: Path, summarise: Summariser) -> dict[str, Any]:
     pairs: dict[str, Pair] = {}
     for line in lines:
         if (name := str(line.id)) not in pairs:
-            pairs[name] = Pair(name, as_text(line.ground_truth))
+            pairs[name] = Pair(name, "" if line.ground_truth is None else as_text(line.ground_truth))
         pairs[name].runs.setdefault(line.mode, []).append(line)
     every = list(pairs.values())
     return {

@@ -44,7 +44,11 @@ def write_report(summary: Summary, scores: Scores, problems: Iterable[Problem]) 
     shown = _widest_gaps(scores) if summary.difference else {}
     for each in problems:
         if entry := shown.get(each.cluster):
-            entry.id, entry.problem, entry.truth = str(each.id), _excerpt(each.question), _excerpt(each.ground_truth)
+            entry.id, entry.problem, entry.truth = (
+                str(each.id),
+                _excerpt(each.question),
+                _excerpt("" if each.ground_truth is None else each.ground_truth),
+            )
     failures: Counter[str] = Counter()
     examples: dict[str, str] = {}
     for line in read_lines(summary.folder):

@@ -39,6 +39,11 @@ def finding(difference: Difference, after: str, before: str) -> str:
     )
 
 
+def subject(summary: Summary) -> str:
+    is_a_check = summary.modes and summary.modes.keys() <= set(CHECKS)
+    return f"{'A check of' if is_a_check else summary.settings['model'] + ' on'} {summary.settings['data']}"
+
+
 def headline(summary: Summary) -> str:
     if summary.modes and summary.modes.keys() <= set(CHECKS):
         return _soundness(summary)
@@ -52,38 +57,41 @@ def headline(summary: Summary) -> str:
 
 
 def _soundness(summary: Summary) -> str:
-    said = []
-    if mode := summary.modes.get("solution"):
-        said.append(f"The solution fails in {len(summary.failing_solutions):,} of {counted(mode.problems, 'task')}.")
-    if mode := summary.modes.get("untouched"):
-        said.append(
-            f"No work is needed for a score in {len(summary.passing_untouched):,} of {counted(mode.problems, 'task')}."
-        )
-    return " ".join(said) if any(mode.n for mode in summary.modes.values()) else "No run has a score."
+    wanting = {*summary.failing_solutions, *summary.passing_untouched, *summary.unchecked}
+    runs = sum(mode.n + mode.errors for mode in summary.modes.values())
+    tasks = max(runs // len(summary.modes) // summary.settings.get("repeats", 1), len(wanting))
+    return f"Passed the check: {tasks - len(wanting):,} of {counted(tasks, 'task')}."
 
 
 def faulty_tasks(summary: Summary) -> list[str]:
     """What the modes that check the tasks have found."""
-    found = {"The solution fails in": summary.failing_solutions, "A score with no work in": summary.passing_untouched}
+    found = {
+        "The solution fails in": summary.failing_solutions,
+        "A score with no work in": summary.passing_untouched,
+        "An error in place of a score in": summary.unchecked,
+    }
     return [f"{opening}: {listing(ids, _MOST_IDS)}" for opening, ids in found.items() if ids]
 
 
 def group_table(summary: Summary) -> list[list[str]]:
     """With a heading for each column first. Empty without `--by`."""
     headings = [str(summary.settings.get("by")), "Problems", *map(str.capitalize, summary.modes)]
-    rows = [[*headings, *["Difference", "95% interval"] * bool(summary.difference)]]
+    rows = [[*headings, *["Difference"] * bool(summary.difference), "95% interval"]]
     for name, group in summary.groups.items():
         problems = max((mode.problems for mode in group.modes.values()), default=0)
         rows.append([name, f"{problems:,}", *(percent(group.modes[mode].score) for mode in summary.modes)])
         if summary.difference:
             gap = group.difference
             rows[-1] += [points(gap.mean), span(gap.ci, points)] if gap else ["none", "none"]
+        else:
+            rows[-1].append(span(next(iter(group.modes.values())).ci))
     return rows if summary.groups else []
 
 
 def caveats(summary: Summary) -> list[str]:
     """What a reader must know before trusting the headline."""
-    errors = sum(mode.errors for mode in summary.modes.values())
+    stand = not summary.settings.get("scorer_digest")  # A function can be mended, so its runs are made again.
+    errors = sum(mode.errors - mode.ungraded * stand for mode in summary.modes.values())
     said = []
     if errors:
         said.append(
@@ -93,6 +101,7 @@ def caveats(summary: Summary) -> list[str]:
         said.append(f"Not finished: {counted(summary.unfinished, 'run')} to go.")
     if said:
         said[-1] += f" To go on, give the same command with -o {summary.folder}"
+        said[-1] += ", or a new -o once a task has been changed" * bool(summary.unchecked)
     return said + treatment(summary)
 
 
@@ -107,6 +116,11 @@ def treatment(summary: Summary) -> list[str]:
         if blocked := mode.stop_reasons.get("blocked"):
             said.append(
                 f"Scored as having no answer: {counted(blocked, f'{name} run')} that a filter or policy blocked."
+            )
+        if mode.ungraded:
+            said.append(
+                f"Left out of the score: {counted(mode.ungraded, f'finished {name} run')} that could not be graded, "
+                f"perhaps through the model's own doing. With each as 0, the score is {percent(mode.least_score)}."
             )
         if mode.uncounted and name not in CHECKS:
             said.append(

@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandloop.evals.analysis.repeats import Repeats, pass_at, pass_at_k, vote_of
+from sandloop.evals.analysis.repeats import Repeats, pass_at, pass_at_k
+from sandloop.tasks.scorers.votes import vote_of
+from sandloop.tasks.task import Task
 from tests.evals.helpers import number_in
 
 quickly = settings(max_examples=150, derandomize=True, database=None, deadline=None)
@@ -45,10 +47,40 @@ def test_a_few_rows_that_repeat_each_other_make_no_pass_at_k_and_a_short_problem
     assert pass_at_k([repeats_of([0]), repeats_of([1, 0]), repeats_of([1, 0])]) == pytest.approx({1: 1 / 3, 2: 1})
 
 
-def test_answers_vote_together_if_they_differ_only_in_layout():
-    alike = [r"So \boxed{1,200}.", "Answer: 1200", r"\boxed{1200.0}", "**Answer:** $1200$."]
-    assert len(set(map(vote_of, alike))) == 1
-    assert len(set(map(vote_of, ["1.2", "12", "1.02", "1,2", "1 2", "-12", ""]))) == 7
+ALIKE = [
+    (
+        "math",
+        [
+            r"So \boxed{1,200}.",
+            "Answer: 1200 dollars, for 3 days",
+            r"\boxed{\$1200.0}",
+            "So 600*2 = 1200",
+            "She has $1,200.",
+        ],
+    ),
+    (
+        "math",
+        [
+            r"\boxed{\dfrac{1}{2}}",
+            "Answer: 0.5",
+            "It is 2/4 in all.",
+            r"\boxed{x = 0.50 \text{ m}}",
+            r'{"answer": "\frac{1}{2}"}',
+        ],
+    ),
+    ("exact", ["Answer: Paris\nIt is the capital.", 'Answer: "paris"', "Paris."]),
+    ("choice", ["Answer: B", "(b)", "The answer is B, since A is wrong."]),
+]
+
+
+@pytest.mark.parametrize(("scorer", "answers"), ALIKE)
+def test_answers_that_the_scorer_reads_alike_vote_together(scorer, answers):
+    assert len({vote_of(answer, Task(""), scorer) for answer in answers}) == 1
+
+
+def test_other_answers_vote_apart():
+    answers = ["1.2", "12", "1.02", "1,2", "-12", r"\boxed{12\pi}", r"\boxed{\sqrt{12}}", r"\boxed{(1, 2)}", ""]
+    assert len({vote_of(answer, Task(""), "math") for answer in answers}) == len(answers)
 
 
 def test_the_summary_has_pass_at_k_and_the_majority(run, scripted):

@@ -17,6 +17,7 @@ REFUSED = {
     "environment/Dockerfile, line 2, ONBUILD": {"environment/Dockerfile": "FROM base\nONBUILD RUN true"},
     "no environment/Dockerfile": {"environment/Dockerfile": None},
     "no tests/test.sh": {"tests/test.sh": None},
+    "line endings": {"tests/test.sh": "#!/bin/bash\r\ntrue\r\n"},
     "no task.toml": {"task.toml": None},
     "instruction.md is empty": {"instruction.md": "# canary\n"},
     "not UTF-8": {"instruction.md": b"\xe9t\xe9"},

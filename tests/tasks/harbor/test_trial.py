@@ -9,6 +9,7 @@ from sandloop.evals.analysis.summary import summarise_lines
 from sandloop.sandbox.backends.bwrap import cgroups
 from sandloop.tasks.harbor.trial import read_rewards
 from sandloop.viewer.pages import standalone_page
+from sandloop.viewer.wording import caveats
 from tests.scripted import bash
 from tests.tasks.harbor.helpers import passing_if
 
@@ -55,6 +56,7 @@ def test_the_check_lists_solutions_that_fail_and_tasks_that_need_no_work(make, c
     make("services", {"environment/docker-compose.yaml": "services: {}"})
     done = command("eval", "tasks", "--modes", "solution,untouched", "--base-image", f"base={small_image}", "-m", "x:y")
     assert done.returncode == 1, done.stderr
+    assert "Passed the check: 1 of 3 tasks." in done.stdout
     assert "The solution fails in: unsolved\nA score with no work in: given-away\n" in done.stdout
     assert "Refused services: it needs docker-compose.yaml" in done.stderr
 
@@ -65,6 +67,7 @@ def test_a_reward_that_cannot_be_read_is_an_error_and_the_other_tasks_go_on(make
         "mean": f'echo \'{{"right": 1, "quick": 0}}\' >{REWARD}.json',
         "empty": f"touch {REWARD}.txt",
         "nan": f"echo nan >{REWARD}.txt",
+        "counts": f'echo \'{{"right": 0, "failed": 2}}\' >{REWARD}.json',
         "large": f"echo 7 >{REWARD}.txt",
     }
     for name, test in tests.items():
@@ -80,6 +83,7 @@ def test_a_reward_that_cannot_be_read_is_an_error_and_the_other_tasks_go_on(make
     summary, lines = play(modes="solution")
     assert {name: score for name, score in scores(lines).items() if score is not None} == {"named": 0.25, "mean": 0.5}
     causes = {"empty": "holds ''", "nan": "holds 'nan'", "large": "from 0 to 1", "slow": "verifier.timeout_sec"}
+    causes["counts"] = "2 as 'failed'"
     causes |= {
         "unbuilt": "no way",
         "endless": "build_timeout_sec",
@@ -87,6 +91,7 @@ def test_a_reward_that_cannot_be_read_is_an_error_and_the_other_tasks_go_on(make
         "unsolved": "no solution/solve.sh",
     }
     assert [name for name, cause in causes.items() if cause not in lines[name, "solution"]["error"]] == []
+    assert summary.unchecked == sorted(causes)
     kept = json.loads((summary.folder / lines["named", "solution"]["run"] / "verdict.json").read_text())
     assert kept["rewards"] == {"reward": 0.25, "speed": 9}
 
@@ -121,14 +126,13 @@ def test_a_task_gets_only_the_variables_that_env_names_and_the_model_not_those_o
     make(
         "asking", {"task.toml": config, "tests/test.sh": passing_if("[[ $KEY == for-the-tests && $SEEN == default ]]")}
     )
+    make("other")
     make("greedy", {"task.toml": "solution.env = {KEY = '${PRIVATE}'}"})
-    server = scripted(bash("env"), "Done.")
+    server = scripted(lambda request: "Done." if request["messages"][-1]["role"] == "tool" else bash("env"))
     summary, lines = play(server, env=["TOKEN"])
-    assert scores(lines, "sandbox") == {"asking": 1}
+    assert scores(lines, "sandbox") == {"asking": 1, "other": 0}
     assert "give --env PRIVATE" in summary.settings["refused"]["greedy"]
-    assert (
-        "SEEN=default" in server.told() and "for-the-tests" not in server.told() and "of-the-host" not in server.told()
-    )
+    assert [text in str(server.requests) for text in ("SEEN=default", "for-the-tests", "of-the-host")] == [1, 0, 0]
 
 
 def test_the_tasks_network_holds_within_what_the_user_allows(make, play, serve):
@@ -185,11 +189,14 @@ def test_a_model_whose_time_is_up_is_still_graded(make, play, scripted):
     assert (line["score"], line["stop_reason"]) == (1, "max_steps")
 
 
-def test_a_run_that_has_its_verdict_is_not_made_again(make, play, scripted):
-    make("hello")
-    summary, _ = play(server := scripted(bash("echo hello >greeting.txt"), "Done."))
-    (summary.folder / "results.jsonl").unlink()
-    assert (play(server)[0].modes["sandbox"].score, len(server.requests)) == (1, 2)
+def test_a_run_that_has_its_verdict_is_not_made_again_even_if_it_broke_the_tests(make, play, scripted):
+    make("hello", {"tests/test.sh": f"set -e; cat greeting.txt; echo 1 >{REWARD}.txt"})
+    server = scripted(bash("echo hello >greeting.txt"), "Done.", "I give up.")
+    (play(server, repeats=2, jobs=1)[0].folder / "results.jsonl").unlink()
+    summary, _ = play(server, repeats=2)
+    mode = summary.modes["sandbox"]
+    assert (mode.score, mode.ungraded, mode.least_score, len(server.requests)) == (1, 1, 0.5, 3)
+    assert [said.rpartition(". ")[2] for said in caveats(summary)] == ["With each as 0, the score is 50.0%."]
 
 
 @settings(max_examples=200, derandomize=True, database=None)

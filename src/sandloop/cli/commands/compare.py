@@ -12,6 +12,7 @@ from sandloop.cli.commands.eval import require_eval
 from sandloop.cli.display.text import printable
 from sandloop.cli.options import AsJson
 from sandloop.core.errors import UsageError
+from sandloop.core.text.wording import counted
 
 TableFormat = Literal["markdown", "latex", "csv"]
 
@@ -28,6 +29,8 @@ def compare(
 ) -> None:
     """Give the paired difference, B less A, between evaluations."""
     require_eval()
+    from sandloop.store.evaluation import unfinished_in
+
     if len(folders) < 2 and not table:
         raise UsageError("compare takes two evaluation folders or more; for the figures of one, add --table markdown")
     if table and as_json:
@@ -36,10 +39,13 @@ def compare(
         _show_two(folders[0], folders[1], by, as_json=as_json)
     else:
         _show_many(folders, by, table, as_json=as_json)
+    for folder in folders:
+        if (lacking := unfinished_in(folder)) != 0:
+            by_how_much = f", by {counted(lacking, 'run')}" if lacking else ""
+            print(printable(f"Not finished: {folder}{by_how_much}."), file=sys.stderr)
 
 
 def _show_two(a: Path, b: Path, by: str | None, *, as_json: bool) -> None:
-    from sandloop.core.text.wording import counted
     from sandloop.evals.analysis import compare as evaluations
     from sandloop.viewer.wording import finding, percent, points, span
 
@@ -86,5 +92,5 @@ def _show_many(folders: list[Path], by: str | None, form: TableFormat | None, *,
     if baselines := dict.fromkeys(each.baseline for each in found if each.baseline):
         notes.append(f"Differences are paired by problem. The baseline: {', '.join(baselines)}.")
     wholes = {each.folder: sum(mode.errors for mode in each.modes.values()) for each in found}
-    notes += (f"Left out of {folder}: {errors:,} failed runs." for folder, errors in wholes.items() if errors)
+    notes += (f"Left out of {folder}: {counted(errors, 'failed run')}." for folder, errors in wholes.items() if errors)
     print(printable("\n".join(notes)), file=sys.stderr)

@@ -1,21 +1,10 @@
 """What the repeats of a problem show beyond their mean: pass@k, and the score of the majority's answer."""
 
 import math
-import re
 import statistics
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-
-from sandloop.core.text.digests import digest
-from sandloop.tasks.scorers.rules import choice
-from sandloop.tasks.scorers.rules.extract import final_answer
-from sandloop.tasks.task import Task
-
-_LAYOUT = re.compile(
-    r"\\(?:left|right|[,;! ])|(?<!\d)\s|\s(?!\d)|[$`]|\*\*(?!\d)"
-    r"|(?<=\d),(?=\d{3}\b)|(?<=\\)[dt](?=frac)|(?<=\d)\.0+\b(?!\.)"
-)
 
 
 @dataclass(slots=True)
@@ -37,13 +26,6 @@ class Repeats:
         """A tie is broken by chance, so it scores the mean of the answers that are tied."""
         most = max((runs for runs, _ in self.votes.values()), default=0)
         return statistics.fmean([points / runs for runs, points in self.votes.values() if runs == most] or [0])
-
-
-def vote_of(answer: str, row: Task | None = None, scorer: str = "") -> str:
-    """The same for answers that say the same, as far as that shows without the ground truth. Empty for no answer."""
-    letters = choice.chosen(answer, row.options) if row and (row.options or scorer == "choice") else None
-    said = "".join(sorted(letters)) if letters else _LAYOUT.sub("", final_answer(answer)).rstrip(".").casefold()
-    return said and digest(said)[:12]
 
 
 def pass_at(k: int, runs: int, passed: int) -> float:

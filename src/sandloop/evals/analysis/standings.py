@@ -19,6 +19,7 @@ class Standing:
     folder: str
     model: str
     data: str
+    scorer: str
     group: str | None
     modes: dict[str, ModeSummary]
     difference: Difference | None  # Sandbox less plain.
@@ -41,7 +42,7 @@ def standings(folders: Sequence[Path], by: str | None = None) -> list[Standing]:
     def standing(at: int, group: str | None, tallies: Sequence[Mapping[str, ModeTally]]) -> Standing:
         result, base = result_of(tallies[at]), baselines[at]
         against = {} if base is None else _shared(tallies[base], tallies[at])
-        named = str(folders[at]), settings[at]["model"], settings[at]["data"], group
+        named = str(folders[at]), settings[at]["model"], settings[at]["data"], settings[at]["scorer"], group
         return Standing(*named, result.modes, result.difference, None if base is None else str(folders[base]), against)
 
     names = dict.fromkeys(name for each in groups for name in each)

@@ -11,7 +11,7 @@ from sandloop.core.messages import Usage
 from sandloop.core.settings import CHECKS, EvalMode
 from sandloop.evals.analysis.groups import values_by_id
 from sandloop.evals.analysis.intervals import difference_interval, score_interval
-from sandloop.evals.analysis.repeats import Repeats, pass_at_k, vote_of
+from sandloop.evals.analysis.repeats import Repeats, pass_at_k
 from sandloop.evals.kept_rows import KeptRows
 from sandloop.store.evaluation import FORMAT, ROWS, Line, read_lines, read_settings
 from sandloop.store.summary import ABILITIES, Difference, Group, ModeSummary, Summary
@@ -29,6 +29,8 @@ class ModeTally:
         self._uncounted = 0
         self._judge_usage: Usage | None = None
         self.faulty: set[str] = set()  # The ids that fail the check which this mode is.
+        self.unchecked: set[str] = set()  # Those for which that check has no score.
+        self._ungraded: Counter[str] = Counter()
         self._problems: defaultdict[str, Repeats] = defaultdict(Repeats)
         self._has_answers = True
         self._sums: defaultdict[str, float] = defaultdict(float)
@@ -42,12 +44,16 @@ class ModeTally:
             self._judge_usage = (self._judge_usage or Usage()) + line.judge_usage
         if line.score is None:
             self.errors += 1
+            if line.mode in CHECKS:
+                self.unchecked.add(str(line.id))
+            elif line.graded_in_sandbox and line.scoring_failed:
+                self._ungraded[line.problem] += 1
             return
         self.scored += 1
         self._uncounted += not line.tokens
         self.points += line.score
-        self._problems[line.problem].add(line.score, vote_of(line.answer) if line.vote is None else line.vote)
-        self._has_answers &= not line.graded_in_sandbox
+        self._problems[line.problem].add(line.score, line.vote or "")
+        self._has_answers &= line.vote is not None and not line.graded_in_sandbox
         if (line.mode == "solution" and line.score < 1) or (line.mode == "untouched" and line.score > 0):
             self.faulty.add(str(line.id))
         for name, amount in {
@@ -61,6 +67,10 @@ class ModeTally:
     def scores(self) -> dict[str, float]:
         """Each problem's mean. It is rounded, so that the order in which runs ended cannot break a tie."""
         return {name: round(problem.points / problem.runs, 12) for name, problem in self._problems.items()}
+
+    def _least_score(self) -> float:
+        graded = {name: self._problems.get(name, Repeats()) for name in {*self._problems, *self._ungraded}}
+        return fmean(problem.points / (problem.runs + self._ungraded[name]) for name, problem in graded.items())
 
     def summary(self) -> ModeSummary:
         scores, problems = list(self.scores().values()), self._problems.values()
@@ -80,6 +90,8 @@ class ModeTally:
             interventions=self.interventions,
             judge_usage=self._judge_usage,
             uncounted=self._uncounted,
+            ungraded=self._ungraded.total(),
+            least_score=self._least_score() if self._ungraded else None,
             pass_at_k=passing,
             majority=fmean(map(Repeats.majority, problems)) if passing and self._has_answers else None,
         )
@@ -131,7 +143,10 @@ def summarise(folder: Path, tallies: Mapping[str, ModeTally] | None = None, unfi
     column, whole = (folder / ROWS).is_file() and settings.get("by"), result_of(tallies)
     groups = {name: result_of(each) for name, each in tally_groups(folder, column, tallies).items()} if column else {}
     failing, passing = (sorted(tallies[mode].faulty, key=_naturally) if mode in tallies else [] for mode in CHECKS)
-    return Summary(FORMAT, settings, whole.modes, whole.difference, unfinished, folder, groups, failing, passing)
+    unchecked = sorted({name for totals in tallies.values() for name in totals.unchecked}, key=_naturally)
+    return Summary(
+        FORMAT, settings, whole.modes, whole.difference, unfinished, folder, groups, failing, passing, unchecked
+    )
 
 
 def result_of(tallies: Mapping[str, ModeTally]) -> Group:

@@ -37,6 +37,7 @@ def table_of(standings: Sequence[Standing], by: str | None = None) -> Table:
         "Folder": [None if is_plain else each.folder for each in standings],
         "Model": [each.model for each in standings],
         "Data": [each.data for each in standings] if len({each.data for each in standings}) > 1 else [],
+        "Scorer": [each.scorer for each in standings] if len({each.scorer for each in standings}) > 1 else [],
         "Problems": [max(mode.problems for mode in each.modes.values()) for each in standings],
     }
     for mode in modes:

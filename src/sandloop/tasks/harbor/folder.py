@@ -5,6 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -34,6 +35,7 @@ class HarborTask:
     folder: Path
     config: Config
     digest: str  # Of all that bears on a trial.
+    withheld: frozenset[str] = frozenset()  # Variables that are meant for some task's tests or solution.
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -47,6 +49,9 @@ class HarborTask:
             raise UsageError(f"it needs {' and '.join(needs)}, which sandloop does not support; run it with Harbor")
         if not task.has(TEST):
             raise UsageError(f"it has no {TEST}; add one that writes /logs/verifier/reward.txt")
+        for script in filter(task.has, (TEST, SOLVE)):
+            if _head(folder / script).partition(b"\n")[0].endswith(b"\r"):
+                raise UsageError(f"its {script} has Windows' line endings, which bash cannot run; save it with LF")
         if name := task.config.environment.docker_image:
             Reference.of(name)
         elif not task.has(DOCKERFILE):
@@ -78,7 +83,7 @@ class HarborTask:
 
     def has_a_canary(self) -> bool:
         marked = filter(self.has, (INSTRUCTION, CONFIG, DOCKERFILE, TEST, SOLVE))
-        return any(_CANARY.search((self.folder / name).read_bytes()[:4096].decode(errors="replace")) for name in marked)
+        return any(_CANARY.search(_head(self.folder / name).decode(errors="replace")) for name in marked)
 
     def other_user(self) -> str:
         """One that it names, other than root. Raises `UsageError` for a Dockerfile that sandloop cannot build."""
@@ -95,8 +100,7 @@ class HarborTask:
         config, environment, variables = self.config, self.config.environment, variables_of(given)
         for later in (config.verifier.env, config.solution.env):
             filled(later, variables)
-        # A key that is meant for the tests is kept from the model.
-        kept = (asked_for(config.verifier.env) | asked_for(config.solution.env)) - asked_for(environment.env)
+        kept = self.withheld - asked_for(environment.env)
         shown = filled(environment.env, variables) | {name: variables[name] for name in variables.keys() - kept}
         name = environment.docker_image
         terms = Terms(
@@ -110,6 +114,14 @@ class HarborTask:
         )
         env = tuple(f"{name}={value}" for name, value in sorted(shown.items()))
         return replace(given, image=None if name else str(self.folder / DOCKERFILE), env=env, terms=terms)
+
+
+def meant_for_grading(folder: Path) -> set[str]:
+    """The variables that a task's tests or solution ask for, even if it cannot be played."""
+    with suppress(UsageError):
+        config = _config(folder)
+        return asked_for(config.verifier.env) | asked_for(config.solution.env)
+    return set()
 
 
 def has_services(environment: Path) -> bool:
@@ -143,6 +155,12 @@ def _text(folder: Path, name: str) -> str:
         raise UsageError(f"its {name} cannot be read ({error.strerror}); mend that") from None
     except UnicodeError:
         raise UsageError(f"its {name} is not UTF-8 text; save it so") from None
+
+
+def _head(path: Path) -> bytes:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(4096)
+    return b""
 
 
 def _content(path: Path) -> str:

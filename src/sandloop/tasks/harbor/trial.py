@@ -10,9 +10,10 @@ from sandloop.core.errors import SandboxError
 from sandloop.core.events import Notice
 from sandloop.core.sandbox import Executed
 from sandloop.core.settings import SandboxSettings
+from sandloop.core.text.wording import listing
 from sandloop.sandbox.box import Box
 from sandloop.sandbox.spec import variables_of
-from sandloop.store.verdict import OUTPUT_BYTES, Verdict
+from sandloop.store.verdict import OUTPUT, OUTPUT_BYTES, Verdict
 from sandloop.tasks.harbor.config import HealthCheck, filled
 from sandloop.tasks.harbor.folder import DOCKERFILE, ENVIRONMENT, SOLUTION, SOLVE, TEST, TESTS, HarborTask
 
@@ -76,6 +77,11 @@ class Trial:
             verdict = Verdict(score_of(rewards), None, rewards, output)
         except ValueError as error:
             verdict = Verdict(None, str(error), {}, output)
+        if len(verdict.rewards) > 1 and "reward" not in verdict.rewards:
+            names = listing(list(verdict.rewards))
+            box.spec.on_event(
+                Notice(f"A task's tests name no 'reward', so its score is the mean of {names}", "warning")
+            )
         for note in notes.splitlines() if verdict.score != 1 else ():
             cause = note.removeprefix("[sandbox: ").removesuffix("]")
             box.spec.on_event(Notice(f"A task's tests did not pass, perhaps because {cause}", "warning"))
@@ -90,10 +96,11 @@ async def make_folders(box: Box) -> bool:
 
 def score_of(rewards: dict[str, float]) -> float:
     """The one named `reward`, or else their mean."""
-    score = rewards.get("reward", sum(rewards.values()) / len(rewards))
-    if not 0 <= score <= 1:
-        raise ValueError(f"the reward is {score:g}, and a score is a number from 0 to 1")
-    return score
+    counted = {"reward": rewards["reward"]} if "reward" in rewards else rewards
+    for name, value in counted.items():
+        if not 0 <= value <= 1:
+            raise ValueError(f"the tests gave {value:g} as {name[:40]!r}; have them give a 'reward' from 0 to 1")
+    return sum(counted.values()) / len(counted)
 
 
 async def _rewards(box: Box) -> dict[str, float]:
@@ -104,7 +111,7 @@ async def _rewards(box: Box) -> dict[str, float]:
                 return read_rewards(name, await box.read(f"{LOGS}/{name}", limit=_REWARD_BYTES, user="root"))
             except (IsADirectoryError, PermissionError) as error:
                 raise ValueError(f"{LOGS}/{name} cannot be read ({error.strerror})") from None
-    raise ValueError(f"the tests wrote no reward.txt or reward.json in {LOGS}")
+    raise ValueError(f"the tests wrote no reward.txt or reward.json in {LOGS}; the run's {OUTPUT} has their output")
 
 
 def read_rewards(name: str, data: bytes) -> dict[str, float]:

@@ -15,7 +15,7 @@ from sandloop.core.settings import SandboxSettings
 from sandloop.core.text.wording import counted, listing
 from sandloop.sandbox.limits import Allowance, size_text
 from sandloop.sandbox.opening import lack_of_users
-from sandloop.tasks.harbor.folder import CONFIG, INSTRUCTION, HarborTask
+from sandloop.tasks.harbor.folder import CONFIG, INSTRUCTION, HarborTask, meant_for_grading
 from sandloop.tasks.task import Task
 
 _DEEPEST = 4  # Folders between DATA and a task.
@@ -42,11 +42,12 @@ def harbor_rows(
             return wait_for(lack_of_users(sandbox)) if runs_here else ""
         return ""
 
-    rows, refused = [], {}
-    for folder in task_folders(path):
+    rows, refused, folders = [], {}, list(task_folders(path))
+    withheld = frozenset(name for folder in folders for name in meant_for_grading(folder))
+    for folder in folders:
         name = folder.resolve().name if folder == path else folder.relative_to(path).as_posix()
         try:
-            task = HarborTask.read(folder)
+            task = replace(HarborTask.read(folder), withheld=withheld)
             task.sandbox(sandbox)
             if (user := task.other_user()) and lack():
                 raise UsageError(f"it needs the user {user}, and {lack()}")

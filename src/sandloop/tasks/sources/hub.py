@@ -67,6 +67,10 @@ def is_on_the_hub(data: str) -> bool:
     return data.strip().lower().startswith("hf:")
 
 
+def dataset_of(data: str) -> str:
+    return re.split("[:@]", data.strip()[3:].removeprefix("//datasets/"))[0]
+
+
 def hub_table(data: str, splits: Sequence[str]) -> tuple[str, Any]:
     """The full name and the rows of `hf:OWNER/NAME[:CONFIG][@SPLIT]`. The default is the first of `splits` it has."""
     if not (found := _NAME.fullmatch(data.strip())):

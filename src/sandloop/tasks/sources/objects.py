@@ -25,7 +25,7 @@ def object_records(rows: Any, name: str, limit: int | None = None) -> Iterator[R
     for number, row in enumerate(each if isinstance(rows, Sized) else islice(each, limit), 1):
         where = f"{name}, row {number}"
         if isinstance(row, Task):
-            yield row if row.harbor else Record(where, _plain({**row.columns, "context": list(row.context)}))
+            yield row if row.harbor else Record(where, _plain({**row.columns, "context": row.context}))
         elif isinstance(row, Mapping):
             yield Record(where, _plain(row))
         else:

@@ -38,9 +38,10 @@ check_shell() {
 # signal_shell SIGNAL
 signal_shell() { kill "-$1" "$shell"; }
 
-# look ID: reports whether any command has left a process.
+# look ID: reports whether any command has left a process, or a file in shared memory.
 look() {
     local process
+    compgen -G '/dev/shm/*' && report "$1" 1 && return
     for process in /proc/[0-9]*; do
         [[ $process != /proc/1 && $process != "/proc/$shell" ]] && __sandloop_tagged "$process" && report "$1" 1 && return
     done

@@ -35,19 +35,20 @@ def offered(answer: str) -> str:
 
 
 def _from_json(text: str) -> str:
-    """The `answer` of the object that a reply ends with, bare or in a code fence."""
+    """The `answer` of the object that a reply ends with, bare or in a code fence, unless it has a box or a label."""
     body = text.rstrip().removesuffix("```").rstrip()
-    if body.endswith("}") and (starts := [found.start() for found in re.finditer(r"(?m)^\{", body)]):
+    starts = [found.start() for found in re.finditer(r"(?m)^\{", body)] if body.endswith("}") else []
+    if starts and not (_BOX.search(text) or _LABEL.search(text)):
         with suppress(ValueError, RecursionError):
             fields = {key.lower().replace(" ", "_"): value for key, value in json.loads(body[starts[-1] :]).items()}
             if (value := fields.get("answer", fields.get("final_answer"))) is not None:
-                return ", ".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
+                return _unmangled(", ".join(map(as_text, value)) if isinstance(value, list) else as_text(value))
     return ""
 
 
 def boxed(answer: str) -> str | None:
     """What the last `\\boxed{}` holds. Boxes that "and" or a comma join to it are listed with it."""
-    text = _MANGLED.sub(lambda found: "\\" + "abtnvfr"[ord(found[0]) - 7], answer)
+    text = _unmangled(answer)
     contents: list[str] = []
     end = 0
     while box := _BOX.search(text, end):
@@ -59,6 +60,10 @@ def boxed(answer: str) -> str | None:
         contents.append(text[box.end() : close].strip())
         end = close + 1
     return ", ".join(dict.fromkeys(contents)) or None
+
+
+def _unmangled(text: str) -> str:
+    return _MANGLED.sub(lambda found: "\\" + "abtnvfr"[ord(found[0]) - 7], text)
 
 
 def _closing_brace(text: str, start: int) -> int | None:

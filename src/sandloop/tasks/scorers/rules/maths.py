@@ -1,6 +1,8 @@
 """Scorers for mathematics. `math-verify` decides, in a process of its own, since an answer can make it run for ever."""
 
 import re
+from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 
 from sandloop.tasks.scorers.functions.pool import Pool, TooSlowError
@@ -21,6 +23,10 @@ _COMMAND = re.compile(
 _WORD = re.compile(r"[^\W\d_]{3}|[\u3040-\ud7af]|\b(?:is|or|so|to|of|it|no)\b", re.IGNORECASE)
 _PLAIN = str.maketrans("−–０１２３４５６７８９．⩾≧⩽≦＞＜ⅈ𝑖⁄", "--0123456789.≥≥≤≤><ii/")
 _ACCOUNTANTS = re.compile(r"\(\$?[\d.]+\)|\(\$?\d{1,3}(?:,\d{3})+\.\d+\)|[\d.,]+-")
+_IN_WORDS = re.compile(r"\$[^$]+\$|(?<![\w.])-?\d(?:\d|,(?=\d{3}\b))*(?:[./]\d+)?")
+_LAYOUT = re.compile(r"\\(?:left|right|[,;! ])|(?<!\d)\s|\s(?!\d)|\$|(?<=\\)[dt](?=frac)")
+_FRACTION = re.compile(r"^(-?)\\frac\{(\d+)\}\{(\d+)\}")
+_NUMBER = re.compile(r"(-?\d{1,100}(?:,\d{3}){0,30}(?:[./]\d{1,100})?)(?:\\text\{[^{}]*\})?")
 _PLACEHOLDERS = {"n/a", "na", "n.a.", "nan", "null", "tbd", "-", "--", "—", "?"}
 _verifier = Pool(Path(__file__).with_name("verifier.py"), "agree", CPU_SECONDS)
 
@@ -33,6 +39,19 @@ def math(answer: str, truth: str) -> float:
 def number(answer: str, truth: str) -> float:
     """As `math`, and also 1 for a number within 1% of the ground truth: for measured and rounded quantities."""
     return _compare(answer, truth, TOLERANCE)
+
+
+def stated(answer: str) -> str:
+    """The final answer: the value of a number or a fraction, and any other formula as it is written."""
+    given = _final(answer)
+    if not (given.startswith("$") and given.count("$") == 2 and given.endswith("$")):  # Words around it.
+        found = _IN_WORDS.findall(given) or [given]
+        given = found[0 if given.startswith("Answer:") else -1]
+    given = _LAYOUT.sub("", given.rpartition("=")[2] if given.count("=") == 1 else given)
+    with suppress(ValueError, ZeroDivisionError):
+        if number := _NUMBER.fullmatch(_FRACTION.sub(r"\1\2/\3", given)):
+            return str(Fraction(number[1].replace(",", "")))
+    return given
 
 
 def check_truth(truth: str) -> None:

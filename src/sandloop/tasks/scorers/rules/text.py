@@ -21,6 +21,11 @@ def exact(answer: str, truth: str) -> float:
     return float(_canonical(truth) in map(_canonical, (answer, *_readings(answer))))
 
 
+def stated(answer: str) -> str:
+    """The final answer, in the form in which `exact` compares it."""
+    return " ".join(_canonical(min(_readings(answer), key=len)))
+
+
 def _readings(answer: str) -> list[str]:
     """The final answer and, since an explanation may follow a line "Answer: ...", that line alone."""
     label = labelled(offered(answer))
