@@ -1,6 +1,7 @@
 import asyncio
 import json
 from contextlib import aclosing
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from sandloop.core.errors import SandboxError, UsageError
 from sandloop.core.events import ignore
 from sandloop.core.settings import SandboxSettings
 from sandloop.evals.plan import plan_from
+from sandloop.store.verdict import Verdict, read_verdict
 from sandloop.tasks.job import Job
 from sandloop.tasks.sandboxes import Sandboxes
 from tests.evals.helpers import results_in, scores_in
@@ -133,3 +135,8 @@ async def test_a_setup_that_leaves_what_a_copy_would_lack_is_run_for_each_episod
 async def test_a_setup_that_fails_does_so_once_for_the_group():
     failures = await started("cat /proc/sys/kernel/random/uuid; false")
     assert all(isinstance(each, SandboxError) for each in failures) and len(set(map(str, failures))) == 1
+
+
+def test_a_verdict_of_format_1_opens():
+    expected = Verdict(0.5, None, {"right": 1, "quick": 0}, "1 passed, 1 failed\n")
+    assert read_verdict(Path(__file__).with_name("verdict-v1")) == expected

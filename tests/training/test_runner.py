@@ -16,7 +16,7 @@ import sandloop
 from sandloop.core.editions import EDITION
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Notice
-from sandloop.store.training import last_checkpoint, read_metrics, read_settings
+from sandloop.store.training import last_checkpoint, read_metrics, read_settings, read_spent
 from sandloop.training.resuming import take_folder
 from sandloop.training.runner import run_training
 from tests.installing import released
@@ -29,6 +29,7 @@ def test_a_folder_of_format_1_opens():
     assert (read_settings(SAMPLE)["mode"], read_settings(SAMPLE)["steps"]) == ("sandbox", 3)
     assert [line["step"] for line in read_metrics(SAMPLE)] == [1, 2, 3]
     assert all({"reward", "turns"} <= line.keys() for line in read_metrics(SAMPLE))
+    assert (read_spent(SAMPLE), read_spent(SAMPLE.with_name("spent-v1"))) == (0, 0.25)
 
 
 def test_a_training_fills_its_folder(planned):

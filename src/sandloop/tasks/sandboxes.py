@@ -45,7 +45,7 @@ class Sandboxes:
     @asynccontextmanager
     async def for_row(self, job: Job, settings: SandboxSettings, on_event: Listener) -> AsyncIterator[Box]:
         async with AsyncExitStack() as stack:
-            box, key = None, self._forks and job.setup_command and (job.setup_command, *job.files.items())
+            box, key = None, self._forks and job.setup_command and (job.text, job.setup_command, *job.files.items())
             if key:
                 async with self._first_of(key) as is_first:
                     if is_first:

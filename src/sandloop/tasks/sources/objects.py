@@ -12,7 +12,7 @@ from sandloop.tasks.task import Task
 Objects = Iterable[Mapping[str, Any] | Task]
 
 
-def object_records(rows: Any, name: str, limit: int | None = None) -> Iterator[Record | Task]:
+def object_records(rows: Any, name: str, limit: int | None = None) -> Iterator[Record]:
     """A generator may have no end, so only `limit` of its rows are drawn."""
     if isinstance(rows, Mapping):
         first = next(iter(rows), "")
@@ -25,7 +25,7 @@ def object_records(rows: Any, name: str, limit: int | None = None) -> Iterator[R
     for number, row in enumerate(each if isinstance(rows, Sized) else islice(each, limit), 1):
         where = f"{name}, row {number}"
         if isinstance(row, Task):
-            yield row if row.harbor else Record(where, _plain({**row.columns, "context": row.context}))
+            yield Record(where, _plain({**row.columns, "context": row.context}))
         elif isinstance(row, Mapping):
             yield Record(where, _plain(row))
         else:
