@@ -13,6 +13,7 @@ from tests.scripted import Scripted
 __all__ = ["play"]
 
 ENGINES = ("podman", "docker")
+AS_UNDER_DOCKER = ("test_inputs.py", "test_saved.py")  # Long tests, which every run makes under Docker.
 LONGEST = ("tests/sandbox/test_ordinary_user.py", *ENGINES, "tests/training")
 
 
@@ -27,6 +28,8 @@ def group_of(item):
 def pytest_collection_modifyitems(items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group_of(item)))
+        if group_of(item) == "podman" and item.path.name in AS_UNDER_DOCKER:
+            item.add_marker(pytest.mark.slow)
     yield
     items.sort(key=lambda item: group_of(item) not in LONGEST)  # So that no worker is left with a long one at the end.
 

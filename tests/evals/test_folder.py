@@ -124,7 +124,8 @@ def test_a_folder_of_format_1_still_opens():
     for name, mode in stored["modes"].items():  # The stored intervals were too narrow.
         (low, high), (stored_low, stored_high) = now["modes"][name].pop("ci"), mode.pop("ci")
         assert (low <= stored_low, high >= stored_high, now["modes"][name].pop("uncounted")) == (True, True, 0)
-    assert now == stored
+        mode |= {"ungraded": 0, "least_score": None, "pass_at_k": None, "majority": None}
+    assert now == stored | {"groups": {}, "failing_solutions": [], "passing_untouched": [], "unchecked": []}
     assert compare(SAMPLE, SAMPLE).modes["plain"].a == 0.5
 
 

@@ -3,6 +3,7 @@ import asyncio
 from sandloop.core.events import Notice
 from sandloop.core.messages import Reply
 from sandloop.core.model import Request, complete
+from sandloop.evals.executors.budget import Budget
 from sandloop.evals.executors.local import _OneRunsModel
 from sandloop.models.pacing import Paced
 
@@ -58,6 +59,6 @@ async def test_cancelled_requests_give_their_places_back():
 
 
 async def test_a_companion_does_not_queue_behind_the_reply_that_it_judges():
-    share = _OneRunsModel(Paced(Crowded(room=2), 1))
+    share = _OneRunsModel(Paced(Crowded(room=2), 1), Budget())
     verdicts = [await complete(share, Request([])) async for _ in share.stream(Request([]))]
     assert verdicts == [Reply("hi")]

@@ -136,17 +136,17 @@ def test_an_episode_that_overflows_scores_0(trainer_for, home, tmp_path, note, q
 
 
 def breaking(monkeypatch, every):
-    from sandloop.runs import parts
+    from sandloop.tasks import sandboxes
 
-    opened, open_sandbox = [], parts.open_sandbox
+    opened, open_sandbox = [], sandboxes.open_sandbox
 
     def sometimes(*arguments):
         opened.append(None)
-        if len(opened) % every == 0:
+        if len(opened) > 1 and len(opened) % every == 0:  # The first is only tried.
             raise SandboxError("the sandbox broke")
         return open_sandbox(*arguments)
 
-    monkeypatch.setattr(parts, "open_sandbox", sometimes)
+    monkeypatch.setattr(sandboxes, "open_sandbox", sometimes)
 
 
 def test_a_sandbox_failure_is_left_out_of_the_loss_and_the_baseline(trainer_for, monkeypatch):

@@ -76,14 +76,15 @@ def faulty_tasks(summary: Summary) -> list[str]:
 def group_table(summary: Summary) -> list[list[str]]:
     """With a heading for each column first. Empty without `--by`."""
     headings = [str(summary.settings.get("by")), "Problems", *map(str.capitalize, summary.modes)]
-    rows = [[*headings, *["Difference"] * bool(summary.difference), "95% interval"]]
+    rows = [[*headings, *["Difference"] * bool(summary.difference)]]
+    rows[0] += ["95% interval"] * bool(summary.difference or len(summary.modes) == 1)
     for name, group in summary.groups.items():
         problems = max((mode.problems for mode in group.modes.values()), default=0)
         rows.append([name, f"{problems:,}", *(percent(group.modes[mode].score) for mode in summary.modes)])
         if summary.difference:
             gap = group.difference
             rows[-1] += [points(gap.mean), span(gap.ci, points)] if gap else ["none", "none"]
-        else:
+        elif len(summary.modes) == 1:
             rows[-1].append(span(next(iter(group.modes.values())).ci))
     return rows if summary.groups else []
 

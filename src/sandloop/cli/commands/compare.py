@@ -18,9 +18,9 @@ TableFormat = Literal["markdown", "latex", "csv"]
 
 
 def compare(
-    folders: Annotated[
-        list[Path], typer.Argument(metavar="A B [C...]", help="Evaluation folders. The first is the baseline.")
-    ],
+    a: Annotated[Path, typer.Argument(metavar="A", help="An evaluation folder: the baseline.")],
+    b: Annotated[Path | None, typer.Argument(metavar="B", help="Another, on the same data.")] = None,
+    more: Annotated[list[Path] | None, typer.Argument(metavar="MORE", help="Others, for a table.")] = None,
     by: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Also compare for each value of this column.")
     ] = None,
@@ -31,6 +31,7 @@ def compare(
     require_eval()
     from sandloop.store.evaluation import unfinished_in
 
+    folders = [a, *filter(None, [b]), *(more or ())]
     if len(folders) < 2 and not table:
         raise UsageError("compare takes two evaluation folders or more; for the figures of one, add --table markdown")
     if table and as_json:

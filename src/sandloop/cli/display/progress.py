@@ -91,9 +91,9 @@ class Board:
 
 def as_table(rows: list[list[str]]) -> Table:
     """The first row has the headings, and the first column the names."""
-    table = Table(printable(rows[0][0]), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in rows[0][1:]:
-        table.add_column(printable(heading), justify="right")
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for place, heading in enumerate(rows[0]):
+        table.add_column(printable(heading), justify="right" if place else "left", overflow="fold")
     for cells in rows[1:]:
         table.add_row(*map(printable, cells))
     return table
