@@ -114,10 +114,10 @@ def test_ray_needs_no_shared_disk_and_grades_where_the_sandbox_is(scripted, comm
 def test_harbor_tasks_travel_to_the_nodes_and_the_budget_holds_there(scripted, command, small_image, tmp_path):
     for name in "abcdef":
         folder = write_task(
-            tmp_path / "tasks" / name, {"environment/Dockerfile": "FROM base\nCOPY . /app\nWORKDIR /app"}
+            tmp_path / "tasks" / name, {"environment/Dockerfile": "FROM base\nCOPY . /greetings\nWORKDIR /greetings"}
         )
         (folder / "instruction.md").write_text(f"Greet {name}.")
-        (folder / "environment/link").symlink_to("/app/greeting.txt")
+        (folder / "environment/link").symlink_to("/greetings/greeting.txt")
 
     def model(request):
         if request["messages"][-1]["role"] == "tool":

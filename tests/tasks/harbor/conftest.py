@@ -1,4 +1,4 @@
-from tests.sandbox.conftest import serve, shell_layer, small_image
+from tests.sandbox.conftest import forget_setups, serve, shell_layer, small_image
 from tests.tasks.harbor.helpers import make, play
 
-__all__ = ["make", "play", "serve", "shell_layer", "small_image"]
+__all__ = ["forget_setups", "make", "play", "serve", "shell_layer", "small_image"]

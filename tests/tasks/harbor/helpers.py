@@ -8,9 +8,9 @@ from tests.evals.helpers import results_in
 HELLO = {
     "task.toml": "",
     "instruction.md": "Write hello into greeting.txt.",
-    "environment/Dockerfile": "FROM base\nWORKDIR /app\n",
+    "environment/Dockerfile": "FROM base\nWORKDIR /greetings\n",
     "solution/solve.sh": "echo hello >greeting.txt",
-    "tests/test.sh": "echo Looking.; [[ $(cat /app/greeting.txt) == hello ]]; echo $((!$?)) >/logs/verifier/reward.txt",
+    "tests/test.sh": "echo Looking.; [[ $(cat greeting.txt) == hello ]]; echo $((!$?)) >/logs/verifier/reward.txt",
 }
 
 
@@ -33,7 +33,7 @@ def make(tmp_path):
 
 
 @pytest.fixture
-def play(tmp_path, small_image):
+def play(tmp_path, small_image, forget_setups):
     """Evaluates all tasks that were made. Gives the summary, and the lines by id and mode."""
 
     def play(server=None, **options):

@@ -52,7 +52,7 @@ def test_what_a_model_leaves_in_the_place_of_the_reward_or_the_tests_does_not_co
 def test_the_check_lists_solutions_that_fail_and_tasks_that_need_no_work(make, command, small_image):
     make("sound")
     make("unsolved", {"solution/solve.sh": "echo bye >greeting.txt"})
-    make("given-away", {"environment/Dockerfile": "FROM base\nWORKDIR /app\nRUN echo hello >greeting.txt"})
+    make("given-away", {"environment/Dockerfile": "FROM base\nWORKDIR /greetings\nRUN echo hello >greeting.txt"})
     make("services", {"environment/docker-compose.yaml": "services: {}"})
     done = command("eval", "tasks", "--modes", "solution,untouched", "--base-image", f"base={small_image}", "-m", "x:y")
     assert done.returncode == 1, done.stderr
@@ -163,7 +163,10 @@ def test_the_tasks_limits_hold_within_the_users_and_not_for_its_build(make, play
     make("large", {**files, "task.toml": "environment.storage = '1G'", "solution/solve.sh": f"{fill}; {fill}2"})
     make(
         "built",
-        {"task.toml": "environment.storage_mb = 2", "environment/Dockerfile": f"FROM base\nWORKDIR /app\nRUN {fill}"},
+        {
+            "task.toml": "environment.storage_mb = 2",
+            "environment/Dockerfile": f"FROM base\nWORKDIR /greetings\nRUN {fill}",
+        },
     )
     events = []
     summary, lines = play(modes="solution", disk="8m", on_event=events.append)
