@@ -5,7 +5,6 @@ import shutil
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 from sandloop.core.errors import AccessError, UsageError
@@ -15,6 +14,7 @@ from sandloop.core.text.wording import counted
 from sandloop.evals.analysis.summary import summarise, tally
 from sandloop.evals.journal import Journal
 from sandloop.evals.kept_rows import KeptRows
+from sandloop.evals.saved import in_batches
 from sandloop.evals.settings import JOBS
 from sandloop.store.evaluation import RESULTS, ROWS, Line, read_lines, read_settings, run_name, unfinished_in
 from sandloop.store.locks import holding
@@ -25,8 +25,6 @@ from sandloop.tasks.scorers.scorer import Scorer, scoring_record
 from sandloop.tasks.scorers.votes import vote_of
 from sandloop.tasks.task import Task
 from sandloop.viewer.report import Problem, write_report
-
-_AT_ONCE = 64
 
 
 async def score_folder(
@@ -68,9 +66,7 @@ async def score_folder(
                 line = replace(line, vote=vote_of(line.answer, row, chosen.name), graded_in_sandbox=False)
                 return replace(line, score=grade.score, error=grade.error, judge_usage=grade.usage)
 
-            pairs, size = saved(), 1  # One first, in case the judge's key is wrong.
-            while batch := list(islice(pairs, size)):
-                size = _AT_ONCE
+            for batch in in_batches(saved()):
                 for line in await asyncio.gather(*(anew(*pair) for pair in batch)):
                     if journal:
                         journal.add(line)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sandloop.core.errors import AccessError, UsageError
 from sandloop.core.events import Listener, Notice
@@ -23,7 +23,17 @@ from sandloop.tasks.sources.tables import is_blank, read_records
 from sandloop.tasks.suite import default_scorer
 from sandloop.tasks.task import Task
 
+T = TypeVar("T")
+
 _AT_ONCE = 64
+
+
+def in_batches(answers: Iterator[T]) -> Iterator[list[T]]:
+    """To grade at once. One comes first, in case the judge's key is wrong."""
+    size = 1
+    while batch := list(islice(answers, size)):
+        size = _AT_ONCE
+        yield batch
 
 
 def _saved(path: Path, kept: KeptRows | None) -> Iterator[tuple[str, Task, dict[str, Any]]]:
@@ -86,8 +96,6 @@ async def score_file(
             run: dict[str, Any] = {name: saved[name] for name in ("mode", "repeat") if name in saved}
             return {"id": row.id, **run, "score": grade.score, **({"error": grade.error} if grade.error else {})}
 
-        answers, size = _saved(path, kept), 1  # One first, in case the judge's key is wrong.
-        while batch := list(islice(answers, size)):
-            size = _AT_ONCE
+        for batch in in_batches(_saved(path, kept)):
             for scored in await asyncio.gather(*(line(*each) for each in batch)):
                 yield scored

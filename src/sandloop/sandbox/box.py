@@ -44,7 +44,7 @@ from sandloop.sandbox.workspace import Workspace
 EXEC_LIMIT = 2**27  # Bytes of each stream of `exec`; a program that writes more is killed.
 READ_LIMIT = 2**30
 
-_ERRORS = {os.strerror(code): code for code in errno.errorcode}
+ERROR_CODES = {os.strerror(code): code for code in errno.errorcode}
 _REGULAR_ONLY = """
 export LC_ALL=C
 [[ -d $path ]] && echo ': Is a directory' >&2 && exit 1
@@ -283,7 +283,7 @@ class Box(Workspace):
         done = await self._execute(script, data, PATIENCE, READ_LIMIT + 1)
         if done.exit_code:
             reason = done.stderr.decode(errors="replace").strip().rpartition(": ")[2] or "Input/output error"
-            code = errno.ETIMEDOUT if done.timed_out else _ERRORS.get(reason, errno.EINVAL)
+            code = errno.ETIMEDOUT if done.timed_out else ERROR_CODES.get(reason, errno.EINVAL)
             raise OSError(code, "; ".join([reason, *hints(reason, self._spec)]), path)
         return done.stdout
 

@@ -64,17 +64,17 @@ async def play(
         attempt = without_a_model(job, settings, out, opening, trial, on_event)
     else:
         assert model
-        start = Start(settings, out, job.text, _Seeded(model, job.seed), job.files, opening=opening)
-        attempt = attempted(
-            replace(start, seconds=job.harbor.config.agent.timeout_sec if job.harbor else None), on_event
-        )
+        seconds = job.harbor.config.agent.timeout_sec if job.harbor else None
+        start = Start(settings, out, job.text, _Seeded(model, job.seed), job.files, opening=opening, seconds=seconds)
+        attempt = attempted(start, on_event)
     async with attempt as (result, box), AsyncExitStack() as stack:
         if not job.is_graded_in_the_sandbox or result.stop_reason in ("error", "interrupted"):
             return result, None
         try:
             if box is None:  # In plain mode, so that one grader serves both modes.
                 box = await stack.enter_async_context(opening(settings.placed_sandbox, on_event))
-                await leave_answer(box, as_written(result))
+                if job.graded_by:  # A verifier does that itself.
+                    await leave_answer(box, as_written(result))
             assert isinstance(box, Box)
             verdict = await _verdict(job, trial, box, result)
         except (SandboxError, UsageError, OSError) as error:

@@ -98,8 +98,8 @@ def load_suite(
     """Read DATA, and check every row. `judged` says that a judge is at hand."""
     chosen = load_scorer(scorer) if scorer else None
 
-    def checked(records: Iterable[Record | Task], source: object, *, need_truths: bool = True) -> Rows:
-        need_truths &= not (chosen and chosen.of_episode)
+    def checked(records: Iterable[Record], source: object) -> Rows:
+        need_truths = not (chosen and chosen.of_episode)
         if not (rows := Rows(with_roles(records, reading.roles), edition, need_truths=need_truths)):
             raise UsageError(f"{source} has no rows; give each question a row, with its answer")
         return rows

@@ -164,7 +164,7 @@ def load_tasks(
     if edition == FIRST:
         earlier = "This goes on with the earlier prompts that it began with, which can show a row's answer"
         on_event(Notice(f"{earlier}; for figures to publish, start again with a new -o", "warning"))
-    variables_of(given.sandbox)
+    variables_of(given.sandbox)  # A wrong --env is refused now, and not as the fault of each task.
     reading = replace(reading, roles=of_data.column, sandbox=given.sandbox)
     suite = load_suite(
         data, scoring.scorer, judged=bool(scoring.judge), on_event=on_event, edition=edition, reading=reading

@@ -14,11 +14,11 @@ from typing import Any
 from sandloop.core.concurrency.waiting import finish
 from sandloop.core.errors import SandboxError
 from sandloop.core.sandbox import Completed, Executed
+from sandloop.sandbox.box import ERROR_CODES, READ_LIMIT
 
 _SECONDS = 600  # For what has no limit of its own.
 _INLINE_BYTES = 2**15  # Of standard input that go in the command. More is uploaded.
 _OUTPUT_BYTES = 2**20  # Of each end of a shell command's output.
-_ERRORS = {os.strerror(code): code for code in errno.errorcode}
 # The streams go to files, so that a background job cannot keep the call open.
 _CALL = """
 mkdir -p {folder} && cd {folder} || exit
@@ -35,7 +35,7 @@ exec 2>&1; shopt -s expand_aliases; source "$0" 2>/dev/null
 trap '{ umask -p; export -p; declare -f; alias -p; printf "cd -- %q\\n" "$PWD"; } >"$0" 2>/dev/null' EXIT
 __sandloop_command=$(cat); eval "$__sandloop_command" </dev/null
 """
-_READ = '[[ -d $1 ]] && echo ": Is a directory" >&2 && exit 1; LC_ALL=C exec head -c "$2" <"$1"'
+_READ = '[[ -d $1 ]] && echo ": Is a directory" >&2 && exit 1; exec head -c "$2" <"$1"'
 _WRITE = 'mkdir -p -- "$(dirname -- "$1")" && cat >"$1"'
 
 
@@ -69,7 +69,7 @@ class Remote:
         return await self._call([*variables, *argv], stdin, cwd, timeout)
 
     async def read(self, path: str, *, limit: int | None = None) -> bytes:
-        return await self._access(_READ, path, str(2**30 if limit is None else limit))
+        return await self._access(_READ, path, str(READ_LIMIT if limit is None else limit))
 
     async def write(self, path: str, data: bytes) -> None:
         await self._access(_WRITE, path, stdin=data)
@@ -78,7 +78,7 @@ class Remote:
         done = await self.exec(["bash", "-c", script, "bash", path, *more], stdin=stdin, env={"LC_ALL": "C"})
         if done.exit_code:
             reason = done.stderr.decode(errors="replace").strip().rpartition(": ")[2] or "Input/output error"
-            raise OSError(_ERRORS.get(reason, errno.EIO), reason, path)
+            raise OSError(ERROR_CODES.get(reason, errno.EIO), reason, path)
         return done.stdout
 
     async def _call(

@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 from sandloop.core.errors import UsageError
 from sandloop.core.settings import several
 from sandloop.tasks.sources.tables import Record, column_name, is_blank
-
-Other = TypeVar("Other")
 
 # The names of each. Of those that a row has, the first counts.
 PROBLEM_COLUMNS = ("problem_statement", "question", "problem", "prompt")
@@ -41,11 +39,11 @@ def named_columns(roles: Iterable[str]) -> list[str]:
     return [column_name(entry.partition("=")[2]) for entry in roles]
 
 
-def with_roles(records: Iterable[Record | Other], roles: Iterable[str]) -> Iterator[Record | Other]:
+def with_roles(records: Iterable[Record], roles: Iterable[str]) -> Iterator[Record]:
     """A column that had a role's own name, and is not chosen for it, stays as `original_NAME`."""
     chosen = dict(entry.split("=", 1) for entry in roles)
     for record in records:
-        if not (chosen and isinstance(record, Record)) or all(map(is_blank, record.fields.values())):
+        if not chosen or all(map(is_blank, record.fields.values())):
             yield record
             continue
         found = {role: _find(record, role, name) for role, name in chosen.items()}
@@ -69,9 +67,8 @@ def _find(record: Record, role: str, name: str) -> tuple[str | None, Any]:
         value = value[key]
     if role in _FILES and (isinstance(value, bytes) or (isinstance(value, dict) and value.keys() == {"bytes", "path"})):
         suffix = PurePosixPath(value["path"] or "").suffix if isinstance(value, dict) else ""
-        value = {
-            column_name(parts[-1]) + suffix: value
-        }  # One picture or recording. Its own name may give the answer away.
+        # One picture or recording. Its own name may give the answer away.
+        value = {column_name(parts[-1]) + suffix: value}
     return key if len(parts) == 1 else None, value
 
 
