@@ -24,6 +24,10 @@ class Request:
     until: Callable[[str], bool] | None = None  # Given each new piece; a local model stops once it says True.
     # The same object for all requests of a conversation. A model is shared, so what it learns of one is kept here.
     memo: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    top_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    reasoning_effort: str | None = None  # As OpenAI names it, from none to xhigh.
 
 
 @dataclass(frozen=True, slots=True)

@@ -222,12 +222,22 @@ class HostedModel:
             "temperature": settings.temperature if request.temperature is None else request.temperature,
             "seed": settings.seed if request.seed is None else request.seed,
             "max_tokens": request.max_tokens or settings.max_reply_tokens,
+            "top_p": request.top_p,
+            "presence_penalty": request.presence_penalty,
+            "frequency_penalty": request.frequency_penalty,
+            **self._effort(request.reasoning_effort),
             # Our client adds Gemini's.
             "extra_body": None if self._provider == "google" and not settings.given else extra | body or None,
             "cache": True,
             "max_retries": 0,  # Ours are shown to the user, and cover streams that break.
         }
         return cast(RequestSettings, {name: value for name, value in chosen.items() if value is not None})
+
+    def _effort(self, effort: str | None) -> dict[str, str | bool | None]:
+        """pydantic-ai words it for the models that it knows to reason. A compatible server gets it as it is."""
+        if self._url and self._provider in ("openai", "ollama"):
+            return {"openai_reasoning_effort": effort}
+        return {"thinking": False if effort == "none" else effort}
 
 
 def _stall_seconds() -> float:

@@ -176,7 +176,7 @@ class Engine:
         return output.logits, output.cache
 
     def _choose(self, job: Generation, logits: torch.Tensor, ruled_out: frozenset[int]) -> None:
-        token, logprob = job.sampling.choose(logits, len(job.ids), ruled_out)
+        token, logprob = job.sampling.choose(job.sampling.penalised(logits, job.ids), len(job.ids), ruled_out)
         job.ids.append(token)
         if job.ended.is_set() or not job.on_token(token, logprob):
             job.ended.set()

@@ -101,7 +101,8 @@ class LocalModel:
                 return False
             return True
 
-        job = Generation([*prompt_ids, *draft.ids], self._sampling(request), on_token, send, request.ruled_out)
+        sampling = self._sampling(request, len(prompt_ids))
+        job = Generation([*prompt_ids, *draft.ids], sampling, on_token, send, request.ruled_out)
         job.longest = len(prompt_ids) + longest
         self.engine.submit(job)
         try:
@@ -130,7 +131,7 @@ class LocalModel:
             raise too_long
         return ids
 
-    def _sampling(self, request: Request) -> Sampling:
+    def _sampling(self, request: Request, start: int) -> Sampling:
         settings, extras, defaults = self._settings, self._extras, self._defaults
         samples = bool(defaults.do_sample)
         return Sampling(
@@ -139,7 +140,10 @@ class LocalModel:
             ),
             seed=_first(request.seed, settings.seed, random.getrandbits(63)),
             top_k=_first(extras.top_k, defaults.top_k if samples else None, 0),
-            top_p=_first(extras.top_p, defaults.top_p if samples else None, 1.0),
+            top_p=_first(request.top_p, extras.top_p, defaults.top_p if samples else None, 1.0),
+            presence_penalty=request.presence_penalty or 0,
+            frequency_penalty=request.frequency_penalty or 0,
+            start=start,
         )
 
 
