@@ -6,7 +6,6 @@ import os
 import sys
 
 import atif
-import pytest
 from mcp import Client, StdioServerParameters
 
 from sandloop.integrations.atif import trajectory_json
@@ -36,11 +35,19 @@ async def test_the_tools_share_one_sandbox_and_files_come_out_after_each_call(tm
         viewed = await client.call_tool("str_replace_editor", {"command": "view", "path": "output/c.gif"})
         assert viewed.content[1].mime_type == "image/gif"
 
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(bash("sleep 999"), 1)
-        assert (await bash("echo $A")).content[0].text == "7"
+        reports = asyncio.Queue()
+        command = {"command": r"touch d.txt; printf 'one\n10%%\r20%%'; sleep 999"}
+        calling = asyncio.create_task(
+            client.call_tool("execute_bash", command, progress_callback=lambda *report: reports.put(report))
+        )
+        while (report := await reports.get())[2] != "20%":
+            pass
+        assert (await reports.get())[0] > report[0]
+        calling.cancel()
+        assert (await bash("echo $A; pgrep -c sleep; true")).content[0].text == "7\n0"
+        assert "The client cancelled this call." in (tmp_path / "out/events.jsonl").read_text()
         assert (await client.call_tool("execute_bash", {})).is_error
-    assert json.loads((tmp_path / "out/result.json").read_text())["files"] == ["b.txt", "c.gif"]
+    assert json.loads((tmp_path / "out/result.json").read_text())["files"] == ["b.txt", "c.gif", "d.txt"]
     assert len(atif.Trajectory.model_validate_json(trajectory_json(tmp_path / "out")).steps) == 9
 
 

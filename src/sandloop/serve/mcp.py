@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import aclosing, closing
 from dataclasses import replace
 from importlib.metadata import version
@@ -10,16 +11,19 @@ from pathlib import Path
 
 import platformdirs
 from mcp import types
+from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from sandloop.agent.tools.arguments import tools_of
 from sandloop.agent.tools.sandbox import SandboxTools
+from sandloop.core.concurrency.waiting import finish
 from sandloop.core.editions import EDITION
 from sandloop.core.errors import SandboxError, UsageError
-from sandloop.core.events import Event, Finished, Listener, Network, Notice, Started, StopReason
+from sandloop.core.events import Event, Finished, Listener, Network, Notice, Output, Started, StopReason
 from sandloop.core.messages import Call, ToolResult, Usage
 from sandloop.core.settings import SandboxSettings
+from sandloop.core.text.screen import shown
 from sandloop.core.toolbox import SUBMIT
 from sandloop.models.names import secrets_of
 from sandloop.runs.folder import RunFolder
@@ -30,6 +34,24 @@ from sandloop.runs.recorder import may_commit
 from sandloop.sandbox import check_settings, open_sandbox
 from sandloop.sandbox.workspace import Workspace
 from sandloop.store.run import EVENTS, FILES, FORMAT, Result, default_folder
+
+PROGRESS_SECONDS = 1
+_PROGRESS_WIDTH = 200
+
+
+class _Activity:
+    """What a call is doing, in a line. The progress itself is counted in seconds, since a command has no known end."""
+
+    def __init__(self) -> None:
+        self.state = "Starting the sandbox"
+        self._output = ""
+
+    @property
+    def text(self) -> str:
+        return shown(self._output).strip().rpartition("\n")[2][-_PROGRESS_WIDTH:] or self.state
+
+    def add(self, output: str) -> None:
+        self._output = (self._output + output)[-10 * _PROGRESS_WIDTH :]
 
 
 class _ToolServer:
@@ -55,13 +77,18 @@ class _ToolServer:
             ]
         )
 
-    async def call_tool(self, _: object, asked: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(
+        self, context: ServerRequestContext[object], asked: types.CallToolRequestParams
+    ) -> types.CallToolResult:
         # The SDK cancels again at every await, which would leave a cancelled command running. A task is cancelled once.
-        using = asyncio.create_task(self._use(asked))
+        activity, began = _Activity(), time.monotonic()
+        using = asyncio.create_task(self._use(asked, activity))
         try:
-            result = await asyncio.shield(using)
+            while not (await asyncio.wait([using], timeout=PROGRESS_SECONDS))[0]:
+                await context.session.report_progress(round(time.monotonic() - began, 1), message=activity.text)
         finally:
             using.cancel()
+        result = using.result()
         content: list[types.ContentBlock] = [types.TextContent(type="text", text=result.text)]
         if result.image:
             content.append(
@@ -69,23 +96,40 @@ class _ToolServer:
             )
         return types.CallToolResult(content=content, is_error=result.failed)
 
-    async def _use(self, asked: types.CallToolRequestParams) -> ToolResult:
+    async def _use(self, asked: types.CallToolRequestParams, activity: _Activity) -> ToolResult:
         box = await asyncio.shield(self.box)
+        activity.state = "Waiting for an earlier call"
         async with self._one_at_a_time:
+            activity.state = "Running"
             self._calls += 1
             call = Call(f"call{self._calls:05}", asked.name, json.dumps(asked.arguments or {}))
             self.emit(call)
+            result = ToolResult(call.id, call.name, "The client cancelled this call.", failed=True)
             try:
                 async with aclosing(SandboxTools(box, self._settings).use(call)) as events:
-                    (result,) = [event async for event in events if isinstance(event, ToolResult)]
-                await self._folder.collect(box, commits=may_commit(call))
-                if failure := self._folder.failure:
-                    result = replace(result, text=f"{result.text}\n[Not saved for the user: {failure}.]")
+                    async for event in events:
+                        if isinstance(event, ToolResult):
+                            result = event
+                        elif isinstance(event, Output):
+                            activity.add(event.text)
             except SandboxError as error:
                 result = ToolResult(call.id, call.name, f"The sandbox failed: {error}", failed=True)
-            self.emit(result)
-            self._write_result("interrupted")  # True if we are killed now.
+            finally:
+                result = await finish(self._save(box, call, result))
         return result
+
+    async def _save(self, box: Workspace, call: Call, result: ToolResult) -> ToolResult:
+        await self._folder.collect(box, commits=may_commit(call))
+        if failure := self._folder.failure:
+            result = replace(result, text=f"{result.text}\n[Not saved for the user: {failure}.]")
+        self.emit(result)
+        self._write_result("interrupted")  # True if we are killed now.
+        return result
+
+    async def settle(self) -> None:
+        """Wait for a call that is being cancelled."""
+        async with self._one_at_a_time:
+            pass
 
     async def end(self, reason: StopReason, error: str | None = None) -> None:
         async with self._one_at_a_time:
@@ -122,6 +166,7 @@ async def serve_mcp(settings: RunSettings, out: Path | None, on_event: Listener)
             async with open_sandbox(sandbox, tools.emit) as box:
                 tools.box.set_result(box)
                 await asyncio.shield(talking)
+                await tools.settle()
                 await folder.collect(box, last=True)
                 await box.warn_of_gaps()
                 await tools.end("done")
