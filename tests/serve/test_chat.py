@@ -14,8 +14,8 @@ import httpx2
 import openai
 import pytest
 
+from sandloop.serve.chat.asking import Message
 from sandloop.serve.chat.unpacking import Unpacked
-from sandloop.serve.chat.wire import read_request
 from tests.scripted import Say, Scripted, bash, failure
 from tests.serve.launching import running
 
@@ -111,10 +111,10 @@ def test_a_long_document_goes_into_a_file_and_its_ends_stay_in_the_prompt(client
 
 
 def test_only_the_users_long_text_is_moved():
-    messages = [{"role": role, "content": "x" * 20_000} for role in ("system", "user", "assistant", "user")]
-    unpacked = Unpacked(read_request(json.dumps({"messages": messages}).encode()).messages, "/in", None)
+    unpacked = Unpacked("/in", None)
+    unpacked.add([Message(role, ("x" * 20_000,)) for role in ("system", "user", "assistant", "user")], "messages")
     assert list(unpacked.files) == ["message.txt", "message-2.txt"]
-    assert (len(unpacked.instructions), len(unpacked.history[1].text)) == (20_000, 20_000)
+    assert len(unpacked.history[1].text) == 20_000
 
 
 @pytest.mark.parametrize(("step", "reason"), [(bash("true"), "length"), (Say("Forbidden  words"), "content_filter")])
@@ -142,10 +142,13 @@ def test_a_wrong_key_is_refused(client):
 @pytest.mark.parametrize(
     ("body", "param"),
     [
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
+        ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools.0.type"),
+        ({"tools": [{"type": "function", "function": {"name": "f"}}] * 2}, "tools"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"logprobs": True, "stream": True}, "logprobs"),
         ({"n": 2}, "n"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
-        ({"messages": [{"role": "tool", "content": "x"}]}, "messages.0.role"),
+        ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": 7}}}}, "response_format"),
+        ({"messages": [{"role": "tool", "content": "x"}], "stream": True}, "messages"),
         ({"messages": [{"role": "assistant", "content": "x"}]}, "messages"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]}, "image_url"),
     ],
@@ -245,6 +248,5 @@ def test_a_real_local_model_computes_behind_the_server(tmp_path):
     with running("serve", *options, cwd=tmp_path) as (_, url):
         client = openai.OpenAI(base_url=url, api_key="none")
         assert "7006652" in ask(client, "What is 1234 times 5678?").choices[0].message.content
-        assert (
-            "97406784" in next(ask(client, "What is 9876 times 9863, minus 204?", stream=True)).choices[0].delta.content
-        )
+        chunks = ask(client, "What is 9876 times 9863, minus 204?", stream=True)
+        assert "97406784" in "".join(chunk.choices[0].delta.content or "" for chunk in chunks)

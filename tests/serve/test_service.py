@@ -1,8 +1,6 @@
 """What a client may change, and what the server checks first. The server runs in this process."""
 
-import asyncio
-import re
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 import openai
 import pytest
@@ -16,30 +14,10 @@ from tests.scripted import bash
 HELLO = {"model": "any", "messages": [{"role": "user", "content": "Hello"}]}
 
 
-@asynccontextmanager
-async def client_of(model, out, **options):
-    url = asyncio.get_running_loop().create_future()
-
-    def listen(event):
-        if found := re.search(r"^Serving .* at (\S+)", getattr(event, "text", "")):
-            url.set_result(found[1])
-
-    settings = settings_from(**model.options, network="off", **options)
-    serving = asyncio.create_task(serve_chat(settings, ("127.0.0.1", 0), out, 2, listen))
-    await asyncio.wait([serving, url], return_when=asyncio.FIRST_COMPLETED)
-    try:
-        assert url.done(), serving.result()
-        async with openai.AsyncOpenAI(base_url=url.result(), api_key="none", max_retries=0) as client:
-            yield client
-    finally:
-        serving.cancel()
-        await asyncio.wait([serving])
-
-
-async def test_a_client_can_neither_raise_the_reply_limit_nor_set_a_judges_sampling(scripted, tmp_path):
+async def test_a_client_can_neither_raise_the_reply_limit_nor_set_a_judges_sampling(serving, scripted, tmp_path):
     (tmp_path / "policy.yaml").write_text("judges: [{rule: Be kind., model: self, watch: [text]}]")
     model = scripted(lambda request: "Hello.")
-    async with client_of(model, tmp_path / "runs", max_reply_tokens=50, policy=tmp_path / "policy.yaml") as client:
+    async with serving(model, max_reply_tokens=50, policy=tmp_path / "policy.yaml") as client:
         with suppress(openai.InternalServerError):  # This judge gives no verdict.
             await client.chat.completions.create(**HELLO, max_tokens=5000, temperature=2)
     asked, *judged = model.requests
@@ -47,9 +25,9 @@ async def test_a_client_can_neither_raise_the_reply_limit_nor_set_a_judges_sampl
     assert {request.get("temperature") for request in judged} == {None}
 
 
-async def test_a_file_whose_name_is_not_utf8_does_not_cost_the_answer(scripted, tmp_path):
+async def test_a_file_whose_name_is_not_utf8_does_not_cost_the_answer(serving, scripted):
     model = scripted(bash(r"echo hi > output/$'caf\xe9.txt'"), "Done.")
-    async with client_of(model, tmp_path) as client:
+    async with serving(model) as client:
         reply = await client.chat.completions.create(**HELLO)
         assert reply.choices[0].message.content == "Done."
         assert [(await client.files.content(file["id"])).content for file in reply.files] == [b"hi\n"]

@@ -86,6 +86,9 @@ class Agent:
                 elif misfire:
                     yield User(misfire.reminder, automatic=True)
                     continue
+                elif history.unanswered():
+                    yield self._finished("done", reply.text.strip())
+                    return
                 elif reply.calls and not _submits(reply):
                     continue
 

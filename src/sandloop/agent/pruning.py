@@ -5,13 +5,12 @@ only while the history's start stays the same. So nothing is moved until there i
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sandloop.agent.prompts import CUT, SET_ASIDE
 from sandloop.core.events import Shortened
 from sandloop.core.messages import Message, Reply, ToolResult
-from sandloop.core.sandbox import BasicSandbox
 from sandloop.core.text.digests import digest
 
 FOLDER = "/tmp/earlier-output"  # Outside the working folder, so that it is no change of the model's.
@@ -20,6 +19,8 @@ PICTURE = 4000  # Characters that cost about as much.
 _CHARACTERS_A_TOKEN = 4
 _KEPT_SHARE = 1 / 5
 _PATH = re.compile(rf"{FOLDER}/[0-9a-f]{{16}}\.txt")
+
+Write = Callable[[str, bytes], Awaitable[None]]  # A sandbox's.
 
 
 def path_in(text: str) -> str | None:
@@ -32,16 +33,16 @@ def weight(result: ToolResult) -> int:
     return len(result.text) * (len(result.text) > KEPT_WHOLE) + PICTURE * bool(result.image)
 
 
-async def put_back(box: BasicSandbox, texts: Mapping[str, str]) -> None:
+async def put_back(write: Write, texts: Mapping[str, str]) -> None:
     """Write texts under their paths. Those may come from a run folder, so any other than ours is passed over."""
     for path, text in texts.items():
         if _PATH.fullmatch(path):
-            await box.write(path, f"{text}\n".encode(errors="replace"))
+            await write(path, f"{text}\n".encode(errors="replace"))
 
 
 @dataclass(frozen=True, slots=True)
 class Pruner:
-    box: BasicSandbox
+    write: Write
     tokens: int  # Of output, at which it prunes. 0 leaves that to a full context.
 
     async def prune(self, messages: Sequence[Message]) -> Shortened | None:
@@ -69,7 +70,7 @@ class Pruner:
         """Save the results' texts. Gives a note for each, by its call's id, or none if the sandbox has no room."""
         paths = {result.call_id: f"{FOLDER}/{digest(result.text)}.txt" for result in results}
         try:
-            await put_back(self.box, {paths[result.call_id]: result.text for result in results})
+            await put_back(self.write, {paths[result.call_id]: result.text for result in results})
         except OSError:
             return {}
         return {each.call_id: SET_ASIDE.format(path=paths[each.call_id], size=len(each.text)) for each in results}

@@ -45,7 +45,10 @@ class Toolbox(Protocol):
         ...
 
     def use(self, call: Call) -> AsyncGenerator[ToolEvent | ToolResult, None]:
-        """Carry out a call, and yield its result last. A bad call gives a failed result, never an error."""
+        """Carry out a call, and yield its result last. A bad call gives a failed result, never an error.
+
+        A call that gets no result is one for a server's client to carry out, and the turn ends there.
+        """
         ...
 
     def finish(self, said: str, *, final: bool) -> AsyncGenerator[ToolEvent | Handover, None]:

@@ -1,7 +1,7 @@
 """Puts a run under its policy: checks the policy against the settings, opens the judges' models, and wraps."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ from sandloop.core.editions import METHODICAL
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, Notice, ignore
 from sandloop.core.model import Model, Request
-from sandloop.core.settings import ModelSettings, SandboxSettings
+from sandloop.core.settings import Folders, ModelSettings, SandboxSettings
 from sandloop.core.toolbox import Toolbox
 from sandloop.governor.judges.classifier import Classifier
 from sandloop.governor.judges.functions import Function
@@ -65,28 +65,28 @@ def protected(policy: Policy, sandbox: SandboxSettings) -> SandboxSettings:
     return guarded
 
 
-@asynccontextmanager
-async def governed(
-    policy: Policy,
-    settings: RunSettings,
-    model: Model,
-    toolbox: Toolbox,
-    box: Workspace | None,
-    on_event: Listener,
-    *,
-    one_of_many: bool,
-) -> AsyncIterator[tuple[Model, Toolbox]]:
-    """The model and the toolbox under the policy. For one run of many, local judges stay loaded for the others."""
-    async with AsyncExitStack() as stack:
-        judges = await open_judges(policy, settings, model, stack, on_event, one_of_many=one_of_many)
-        if policy.ban or judges:
-            on_request: Callable[[Request], None] | None = None
-            if box:
-                folders = replace(settings.chosen_prompt.folders, working_dir=box.spec.work_dir)
-                tools = GovernedTools(toolbox, box, folders, policy.bans, judges)
-                toolbox, on_request = await stack.enter_async_context(tools), tools.note_request
-            model = GovernedModel(model, policy.bans, judges, on_request)
-        yield model, toolbox
+class Governor:
+    """Wraps a run's model, and its toolbox once that has a sandbox. Without bans or judges it changes neither."""
+
+    def __init__(self, policy: Policy, judges: Sequence[Judge], model: Model, folders: Folders) -> None:
+        self.has_rules = bool(policy.ban or judges)
+        self.model = GovernedModel(model, policy.bans, judges, self._note_request) if self.has_rules else model
+        self._bans, self._judges, self._folders = policy.bans, judges, folders
+        self._tools: GovernedTools | None = None
+        self._request = Request(())
+
+    async def guard(self, toolbox: Toolbox, box: Workspace | None, stack: AsyncExitStack) -> Toolbox:
+        if not (box and self.has_rules):
+            return toolbox
+        folders = replace(self._folders, working_dir=box.spec.work_dir)
+        self._tools = GovernedTools(toolbox, box, folders, self._bans, self._judges)
+        self._tools.note_request(self._request)
+        return await stack.enter_async_context(self._tools)
+
+    def _note_request(self, request: Request) -> None:
+        self._request = request
+        if self._tools:
+            self._tools.note_request(request)
 
 
 async def open_judges(
@@ -98,7 +98,10 @@ async def open_judges(
     *,
     one_of_many: bool = False,
 ) -> list[Judge]:
-    """`model` is the run's own, which only a policy that names `self` needs."""
+    """`model` is the run's own, which only a policy that names `self` needs.
+
+    For one run of many, local judges stay loaded for the others.
+    """
     own = JudgeModel(), JudgeModel(settings.model.model, settings.model.base_url)
     models = dict.fromkeys(own, model) if model else {}
     for named in policy.judge_models:

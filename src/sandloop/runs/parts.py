@@ -1,6 +1,7 @@
 """Checks and opens the parts of a run. Settings say how to make only those that were not given."""
 
 import posixpath
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
@@ -47,7 +48,7 @@ async def open_workspace(
     sandbox, box = settings.placed_sandbox, settings.box
     workspace: Workspace
     if box is None:
-        opening = start.opening or (start.spare.open if start.spare else open_sandbox)
+        opening = start.opening or open_sandbox
         workspace = await stack.enter_async_context(opening(protected(policy, sandbox), on_event))
     else:
         workspace = (
@@ -59,14 +60,14 @@ async def open_workspace(
     return workspace
 
 
-async def open_toolbox(
-    settings: RunSettings, box: Workspace | None, stack: AsyncExitStack, on_event: Listener
-) -> Toolbox:
-    """The sandbox's tools, the user's functions and the MCP servers' tools, as one."""
+def sandbox_tools(settings: RunSettings, box: Workspace) -> Toolbox:
+    return SandboxTools(box, settings.placed_sandbox, settings.check, settings.edition)
+
+
+async def open_outside(settings: RunSettings, stack: AsyncExitStack, on_event: Listener) -> list[Toolbox]:
+    """The user's functions, and the MCP servers' tools."""
     timeout = settings.sandbox.timeout
     toolboxes: list[Toolbox] = []
-    if box:
-        toolboxes.append(SandboxTools(box, settings.placed_sandbox, settings.check, settings.edition))
     if settings.tools:
         from sandloop.agent.tools.functions import FunctionTools
 
@@ -76,7 +77,12 @@ async def open_toolbox(
 
         taken = {*BUILT_IN, *(function.tool.name for function in settings.tools or ())}
         toolboxes.append(await stack.enter_async_context(open_servers(settings.mcp, taken, timeout, on_event)))
-    return Typed(Joined(toolboxes), settings.schema) if settings.schema else Joined(toolboxes)
+    return toolboxes
+
+
+def joined(settings: RunSettings, inside: Toolbox | None, outside: Sequence[Toolbox]) -> Toolbox:
+    toolbox = Joined([inside, *outside] if inside else outside)
+    return Typed(toolbox, settings.schema) if settings.schema else toolbox
 
 
 def protected_inputs(settings: RunSettings, policy: Policy) -> tuple[str, ...]:

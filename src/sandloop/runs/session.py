@@ -1,7 +1,7 @@
 """Brings a model, its tools and a run folder together for one conversation."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,21 +10,23 @@ from typing import Any, Generic, Self, Unpack
 from sandloop.agent import prompts
 from sandloop.agent.conversation import Conversation
 from sandloop.agent.loop import Agent
-from sandloop.agent.pruning import Pruner, put_back
+from sandloop.agent.pruning import Pruner, Write, put_back
 from sandloop.core.concurrency.blocking import await_in, lasting_loop, wait_in
 from sandloop.core.concurrency.listening import Relay
 from sandloop.core.editions import METHODICAL
 from sandloop.core.errors import BlockedError, ProviderError, SandboxError, SandloopError, UsageError
-from sandloop.core.events import AnyListener, Finished, Notice, Started, StopReason
+from sandloop.core.events import AnyListener, Finished, Listener, Notice, Started, StopReason
 from sandloop.core.faults import report_fault
-from sandloop.core.messages import Reply, ToolResult, User
+from sandloop.core.messages import Reply, System, ToolResult, User
+from sandloop.core.model import Model
+from sandloop.core.toolbox import Toolbox
 from sandloop.models import check_model, check_priced, open_model
 from sandloop.models.names import secrets_of
 from sandloop.runs import parts
 from sandloop.runs.briefing.opening import Briefing
 from sandloop.runs.earlier import Earlier
 from sandloop.runs.folder import RunFolder
-from sandloop.runs.governing import check_policy, governed
+from sandloop.runs.governing import Governor, check_policy, open_judges
 from sandloop.runs.options.keywords import OtherSchema, PathLike, RunOptions
 from sandloop.runs.recorder import Recorder
 from sandloop.runs.start import Start, checked_task
@@ -34,6 +36,8 @@ from sandloop.store.run import FORMAT, RESULT, SANDBOX, TRACEBACK, Result, Typed
 
 TITLE_LENGTH = 200
 NAMED_GAPS = 5
+
+History = tuple[User | Reply | ToolResult, ...]
 
 
 class Session(Generic[Typed]):
@@ -70,6 +74,7 @@ class Session(Generic[Typed]):
         self._end: Finished | None = None  # So that an interruption while the files are saved keeps the answer.
         self._turning: asyncio.Task[Any] | None = None
         self._idle = asyncio.Event()
+        self._note = ""  # For the model, before the next turn.
 
         self._policy = check_policy(settings)
         parts.check_given_sandbox(settings, self._policy)
@@ -127,11 +132,8 @@ class Session(Generic[Typed]):
             raise UsageError(f"a session opens once; make another, with continue_={str(self._folder)!r} to go on")
         start, earlier = self._start, self._start.earlier
         self._settings = settings = await parts.with_its_folders(start.settings)
-        self._briefing = Briefing(settings, start.files, self._policy.protect)
-        history, system = earlier.history if earlier else tuple(start.history), self._briefing.system(start.task or "")
-        system = replace(system, text=earlier.system) if earlier and history else system
+        system, history = self._brief()
         self._conversation = Conversation(system, history)
-        self._note = self._briefing.inputs if start.history else ""
 
         passwords = (each for server in (settings.mcp or {}).values() for each in server.secrets())
         folder = RunFolder(self._folder, secrets_of(settings.model), passwords)
@@ -157,25 +159,42 @@ class Session(Generic[Typed]):
                 raise
             self._stack, self._loop = stack.pop_all(), asyncio.get_running_loop()
 
+    def _brief(self) -> tuple[System, History]:
+        start, earlier = self._start, self._start.earlier
+        self._briefing = Briefing(self._settings, start.files, self._policy.protect)
+        system = self._briefing.system(start.task or "")
+        return (replace(system, text=earlier.system), earlier.history) if earlier and earlier.history else (system, ())
+
     async def _open_parts(self, stack: AsyncExitStack, recorder: Recorder) -> Agent:
-        settings, shared, earlier, emit = self._settings, self._start.model, self._start.earlier, recorder.emit
-        box, news = None, []
-        if settings.mode == "sandbox":
-            box = await parts.open_workspace(settings, self._policy, stack, emit, self._start)
-            if earlier:
-                news = await self._take_over(earlier, box, recorder)
-            box.runs.add(self._folder.resolve())
-            recorder.box = box
+        settings, earlier = self._settings, self._start.earlier
+        news = await self._open_sandbox(stack, recorder) if settings.mode == "sandbox" else []
         if earlier:
             self._note = self._briefing.going_on(earlier, news)
-        toolbox = await parts.open_toolbox(settings, box, stack, emit)
+        box, outside = recorder.box, await parts.open_outside(settings, stack, recorder.emit)
+        toolbox = parts.joined(settings, parts.sandbox_tools(settings, box) if box else None, outside)
+        governor = await self._open_governor(stack, recorder.emit)
+        return self._agent_with(governor.model, await governor.guard(toolbox, box, stack), box.write if box else None)
+
+    async def _open_sandbox(self, stack: AsyncExitStack, recorder: Recorder) -> list[str]:
+        """As the recorder's. Gives what the model must know of it."""
+        box = await parts.open_workspace(self._settings, self._policy, stack, recorder.emit, self._start)
+        news = await self._take_over(earlier, box, recorder) if (earlier := self._start.earlier) else []
+        box.runs.add(self._folder.resolve())
+        recorder.box = box
+        return news
+
+    async def _open_governor(self, stack: AsyncExitStack, emit: Listener) -> Governor:
+        settings, shared = self._settings, self._start.model
         model = shared or await stack.enter_async_context(open_model(settings.model, emit))
         check_priced(model, settings.model, settings.limits)
-        model, toolbox = await stack.enter_async_context(
-            governed(self._policy, settings, model, toolbox, box, emit, one_of_many=bool(shared))
-        )
-        pruner = Pruner(box, settings.prune_at) if box and settings.edition >= METHODICAL else None
-        return Agent(model, toolbox, self._conversation, settings.limits, bool(box) or settings.is_compared, pruner)
+        judges = await open_judges(self._policy, settings, model, stack, emit, one_of_many=bool(shared))
+        return Governor(self._policy, judges, model, settings.chosen_prompt.folders)
+
+    def _agent_with(self, model: Model, toolbox: Toolbox, write: Write | None) -> Agent:
+        """`write` is the sandbox's, and plain mode has none."""
+        settings = self._settings
+        pruner = Pruner(write, settings.prune_at) if write and settings.edition >= METHODICAL else None
+        return Agent(model, toolbox, self._conversation, settings.limits, bool(write) or settings.is_compared, pruner)
 
     async def _take_over(self, earlier: Earlier, box: Workspace, recorder: Recorder) -> list[str]:
         """Put an earlier run's work in, unless it was done in this very sandbox. Gives what the model must know."""
@@ -192,7 +211,7 @@ class Session(Generic[Typed]):
                 await box.apply_input_patch(self._patch, earlier.folder)
             if kept:
                 await box.put_back_ignored(kept)
-            await put_back(box, earlier.set_aside)
+            await put_back(box.write, earlier.set_aside)
             for name, bundle in earlier.bundles().items():
                 recorder.emit(Notice(sentence := await box.commits.redo(name, bundle)))
                 news.append(f"({sentence})")
@@ -316,10 +335,21 @@ async def attempted(
     start: Start, on_event: AnyListener | None = None
 ) -> AsyncIterator[tuple[Result, Workspace | None]]:
     """One run among many, with its sandbox still open. A failure is its result, and not an exception."""
-    session, stack = session_at(start, on_event), AsyncExitStack()
+    async with attempting(session_at(start, on_event)) as outcome:
+        yield outcome
+
+
+@asynccontextmanager
+async def attempting(
+    session: Session, on_open: Callable[[], None] | None = None
+) -> AsyncIterator[tuple[Result, Workspace | None]]:
+    """As `attempted`, for a session that is made already."""
+    stack = AsyncExitStack()
     try:
         try:
             await stack.enter_async_context(session)
+            if on_open:
+                on_open()
             await session.arun()
         except Exception as error:
             if session.result is None or isinstance(error, UsageError) or error is session._relay.failure:

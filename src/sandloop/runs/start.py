@@ -9,7 +9,7 @@ from typing import Any, Self
 from sandloop.core.editions import METHODICAL
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener
-from sandloop.core.messages import Reply, User
+from sandloop.core.messages import Reply, ToolResult, User
 from sandloop.core.model import Model
 from sandloop.core.settings import SandboxSettings
 from sandloop.core.text.secrets import without_hidden
@@ -18,7 +18,6 @@ from sandloop.runs.earlier import Earlier
 from sandloop.runs.options.keywords import PathLike
 from sandloop.runs.options.settings import RunSettings, continued_options, settings_from
 from sandloop.sandbox.box import Box
-from sandloop.sandbox.spare import Spare
 
 Opening = Callable[[SandboxSettings, Listener], AbstractAsyncContextManager[Box]]
 
@@ -31,10 +30,9 @@ class Start:
     model: Model | None = None  # One that is open, and shared by many runs.
     files: Mapping[str, bytes] = field(default_factory=dict)  # They go beside the inputs.
     earlier: Earlier | None = None
-    history: Sequence[User | Reply] = ()  # That a client has kept.
+    history: Sequence[User | Reply | ToolResult] = ()  # What a client adds before the task.
     warnings: Sequence[str] = ()
     opening: Opening | None = None  # Gives the sandbox, with `files` in it already.
-    spare: Spare | None = None  # Where a sandbox may be waiting.
     seconds: float | None = None  # For a turn. It then stops as at its last step.
 
     @classmethod

@@ -36,7 +36,8 @@ class _Waiting:
 class Spare:
     """It starts another like the one that was asked for last. No sandbox is ever given out twice."""
 
-    def __init__(self) -> None:
+    def __init__(self, seconds: float = LIFETIME) -> None:
+        self._seconds = seconds
         self._ready: _Waiting | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._taken = asyncio.Event()
@@ -64,7 +65,7 @@ class Spare:
                 await asyncio.sleep(_BREATH)
                 await waiting.start()
                 self._ready = waiting
-                async with asyncio.timeout(LIFETIME):
+                async with asyncio.timeout(min(self._seconds, LIFETIME)):
                     await taken.wait()
         finally:
             if self._ready is waiting:

@@ -146,9 +146,9 @@ class Workspace(FullSandbox):
         With `verify`, copies that someone has removed are made again.
         """
         if destination not in self._mirrors:
-            self._mirrors[destination] = Mirror(
-                self._files, posixpath.normpath(self._absolute(folder)), destination, draft
-            )
+            folder = posixpath.normpath(self._absolute(folder))
+            inputs = self.spec.folders.input_dir.removeprefix(f"{folder}/")  # A prompt file may put them inside.
+            self._mirrors[destination] = Mirror(self._files, folder, destination, draft, {inputs})
         mirror = self._mirrors[destination]
         async with self._saving:
             await finish(mirror.update(verify=verify))
@@ -156,6 +156,20 @@ class Workspace(FullSandbox):
         failed = {name: error for name, error in mirror.failed.items() if error.errno not in _UNFIT_NAME}
         reason = next((error.strerror for error in failed.values()), None)
         return Exported(mirror.names, reason and f"{listing(sorted(failed))} could not be written ({reason})")
+
+    async def mirror_beside_inputs(self, destination: Path, draft: Path) -> Mirror:
+        """For the files in the input folder that are no input. `destination` holds them as they are now."""
+        inputs, output = self.spec.folders.input_dir, self.spec.folders.output_dir
+        skip = {output.removeprefix(f"{inputs}/"), *(given.name for given in self.spec.inputs)}
+        mirror = Mirror(self._files, inputs, destination, draft, skip)
+        await mirror.take_as_copied()
+        return mirror
+
+    def forget_run(self, folder: Path) -> None:
+        """Drop what is known of the copies in a run folder that is finished."""
+        folder = folder.absolute()
+        self._mirrors = {path: each for path, each in self._mirrors.items() if path.parent != folder}
+        self._with_originals = {path: each for path, each in self._with_originals.items() if path.parent != folder}
 
     async def export(self, folder: str, destination: Path) -> list[str]:
         """Copy out a folder's regular files, and give their relative paths."""

@@ -20,9 +20,11 @@ GLIMPSE_WIDTH = 160
 COUNTED_BYTES = 2**16
 PLAIN_BYTES = 32 * 2**20  # Several times the longest context of any model.
 
+Files = Mapping[str, bytes | Path]  # That go beside the inputs, by name.
+
 
 def glimpse(
-    settings: SandboxSettings, files: Mapping[str, bytes], *, files_unseen: bool = False, listed: Collection[str] = ()
+    settings: SandboxSettings, files: Files, *, files_unseen: bool = False, listed: Collection[str] = ()
 ) -> str:
     """The inputs' names and first lines. Without them a small model guesses at separators and columns.
 
@@ -42,7 +44,7 @@ def glimpse(
     return "\n\n".join([*seen, "\n".join([f"Files in {folder}:", *unseen])] if unseen else seen)
 
 
-def whole_text(settings: SandboxSettings, files: Mapping[str, bytes]) -> str:
+def whole_text(settings: SandboxSettings, files: Files) -> str:
     """Every input as a part of the prompt."""
     parts, room = [], PLAIN_BYTES
     for name, source in _sources(settings, files):
@@ -58,7 +60,7 @@ def whole_text(settings: SandboxSettings, files: Mapping[str, bytes]) -> str:
     return "\n\n".join(parts)
 
 
-def _sources(settings: SandboxSettings, files: Mapping[str, bytes]) -> Iterator[tuple[str, Path | bytes]]:
+def _sources(settings: SandboxSettings, files: Files) -> Iterator[tuple[str, Path | bytes]]:
     for name, path in input_files(settings, everywhere=False):
         yield name.encode(errors="replace").decode(), path
     yield from files.items()

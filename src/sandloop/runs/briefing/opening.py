@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from sandloop.agent import prompts
@@ -18,7 +18,7 @@ from sandloop.sandbox.files.inputs import find_inputs
 class Briefing:
     """Making one reads the inputs, and refuses those that plain mode cannot take."""
 
-    def __init__(self, settings: RunSettings, files: Mapping[str, bytes], protected: Iterable[str] = ()) -> None:
+    def __init__(self, settings: RunSettings, files: inputs.Files, protected: Iterable[str] = ()) -> None:
         self._settings, sandbox = settings, settings.placed_sandbox
         projects = {}
         if settings.mode == "plain":

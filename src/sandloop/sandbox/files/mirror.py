@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Collection
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -14,19 +15,24 @@ from sandloop.store.writing import replacing
 class Mirror:
     """Regular files only. Each appears whole, by way of `draft`, and one that fails does not cost the others."""
 
-    def __init__(self, machine: FileAccess, folder: str, destination: Path, draft: Path) -> None:
+    def __init__(self, machine: FileAccess, folder: str, destination: Path, draft: Path, skip: Collection[str]) -> None:
         self.too_large: set[str] = set()
         self.failed: dict[str, OSError] = {}
         self.unread = ""
         self._machine, self._folder, self._destination, self._draft = machine, folder, destination, draft
-        inputs = machine.spec.folders.input_dir
-        self._skip = {inputs.removeprefix(f"{folder}/")}  # A prompt file may put them inside.
+        self._skip = skip
         self._seen = Survey()
         self._sizes: dict[str, int] = {}  # Of the files that have been copied.
 
     @property
     def names(self) -> list[str]:
         return sorted({_storable(name) for name in self._sizes})
+
+    async def take_as_copied(self) -> None:
+        """For a destination that has been given the same files by other means."""
+        self._seen = seen = await self._machine.survey(self._folder, self._skip)
+        seen.marks = {name: mark for name, mark in seen.marks.items() if (self._destination / name).is_file()}
+        self._sizes = {name: mark.size for name, mark in seen.marks.items()}
 
     async def update(self, *, verify: bool) -> None:
         """With `verify`, copies that someone has removed are made again."""
@@ -37,6 +43,7 @@ class Mirror:
         self._seen, self.unread = survey, survey.unread
 
     def _copy(self, survey: Survey, changed: set[str]) -> None:
+        changed -= set(self._skip)
         files = {name for name in changed if name in survey.marks and survey.marks[name].kind == "file"}
         for name in changed - files:
             self._remove(name)

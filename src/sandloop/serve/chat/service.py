@@ -1,109 +1,155 @@
-"""Runs each request as a task of its own, and remembers the files that it made."""
+"""Answers each request with a run of its own, which goes on from the conversation's last."""
 
+import asyncio
+import json
+import posixpath
 import secrets
-from collections.abc import AsyncGenerator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+from sandloop.core.concurrency.waiting import finish
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Listener, Notice
-from sandloop.core.model import Abilities, Model, ModelEvent, Request
+from sandloop.core.messages import Call
+from sandloop.core.model import Model
+from sandloop.governor.policy import Policy
+from sandloop.runs.exchange import Exchange
 from sandloop.runs.options.settings import RunSettings
-from sandloop.runs.session import attempted
-from sandloop.runs.start import Start
-from sandloop.sandbox.spare import Spare
-from sandloop.serve.chat.unpacking import Unpacked
-from sandloop.serve.chat.wire import ChatRequest, RefusalError, completion
-from sandloop.store.run import FILES, default_folder
-
-MOST_BYTES = 32 * 2**20  # Of a request's body, and of the earlier files that it names.
-REMEMBERED_FILES = 100_000
+from sandloop.runs.session import attempting
+from sandloop.serve.chat import links
+from sandloop.serve.chat.asking import Answer, Message, Question, RefusalError, Stored
+from sandloop.serve.chat.planning import ANSWER_FILE, Place, Plan, place_of, plan
+from sandloop.serve.chat.progress import Progress
+from sandloop.serve.chat.replies import Replies, digests, file_id
+from sandloop.serve.chat.sampling import AsAsked, stopped
+from sandloop.serve.chat.sandboxes import Lease, Sandboxes
+from sandloop.serve.chat.uploads import Uploads
+from sandloop.store.run import Result
+from sandloop.store.served import Served
 
 
 @dataclass(frozen=True, slots=True)
-class _AsAsked:
-    """The shared model, with one client's sampling."""
+class Keeping:
+    """What the server keeps of a conversation, and how a person gets its files."""
 
-    model: Model
-    asked: ChatRequest
-    longest: int | None  # The server's --max-reply-tokens, which a client may only lower.
-
-    @property
-    def abilities(self) -> Abilities:
-        return self.model.abilities
-
-    def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
-        if request.until:  # A judge's, over which the client that it watches has no say.
-            return self.model.stream(request)
-        asked = self.asked
-        limits = request.max_tokens, asked.max_completion_tokens or asked.max_tokens, self.longest
-        return self.model.stream(
-            replace(
-                request,
-                temperature=asked.temperature if request.temperature is None else request.temperature,
-                seed=asked.seed if request.seed is None else request.seed,
-                max_tokens=min(filter(None, limits), default=None),
-            )
-        )
+    idle_time: float = 600  # Seconds.
+    idle_sandboxes: int = 32
+    runs: int | None = None
+    links: str | None = None
 
 
 class Service:
-    def __init__(self, settings: RunSettings, model: Model, out: Path, on_event: Listener) -> None:
+    def __init__(self, settings: RunSettings, model: Model, out: Path, keeping: Keeping, on_event: Listener) -> None:
         self.name = settings.model.model
-        self._settings, self._model, self._out, self._on_event = settings, model, out, on_event
-        self._made: dict[str, Path] = {}
-        self._spare = Spare()
+        self.uploads = Uploads()
+        self._settings, self._model, self._links, self._on_event = settings, model, keeping.links, on_event
+        self._replies = Replies(out, keeping.runs)
+        self._sandboxes = Sandboxes(keeping.idle_time, keeping.idle_sandboxes)
 
     async def aclose(self) -> None:
-        await self._spare.aclose()
+        await self._sandboxes.aclose()
+        await self.uploads.aclose()
 
-    def file(self, file_id: str) -> Path:
-        path = self._made.get(file_id)
-        if path is None or not path.is_file():
-            raise RefusalError(404, "there is no such file; ids last until the server stops", param="file_id")
-        return path
+    def file(self, file_id: str) -> Stored:
+        file = self.uploads.get(file_id) or self._replies.file(file_id)
+        if not (file and file.path.is_file()):
+            cause = "its run folder has been removed, or it was uploaded before the server last started"
+            raise RefusalError(404, f"there is no such file; perhaps {cause}", param="file_id")
+        return file
 
-    def unpack(self, request: ChatRequest) -> Unpacked:
-        room = MOST_BYTES
+    def linked(self, file_id: str) -> Stored:
+        """Only what a run has made, and only where the operator has asked for links."""
+        if not (file := self._links and self._replies.file(file_id)):
+            raise RefusalError(404, "there is no such file, or the server no longer keeps it; ask for it again")
+        return file
 
-        def made(file_id: str) -> tuple[str, bytes]:
-            nonlocal room
-            path = self.file(file_id)
-            room -= path.stat().st_size
-            if room < 0:
-                raise RefusalError(413, f"the files named are over {MOST_BYTES >> 20} MiB", param="file_id")
-            return path.name, path.read_bytes()
+    async def answer(self, reply_id: str, question: Question, progress: Progress) -> Answer:
+        place, folder = place_of(question, self._settings, self._replies), self._replies.new_folder()
+        with ExitStack() as using:
+            for needed in (folder, *([place.after.folder] if place.after else ())):
+                using.enter_context(self._replies.using(needed))
+            planned = await asyncio.to_thread(
+                plan, question, place, self._settings, self.file, has_links=bool(self._links)
+            )
+            earlier = planned.start.earlier
+            lease, is_kept = self._sandboxes.take(earlier.folder if earlier else None), False
+            try:
+                exchange = self._exchange(question, planned, folder, lease, progress)
+                async with attempting(exchange, lambda: self._replies.save(folder, Served(reply_id))) as (result, _):
+                    pass
+                self._on_event(
+                    Notice(f"{folder}: {result.error or result.stop_reason}", "warning" if result.error else "info")
+                )
+                if result.stop_reason == "error":
+                    raise RefusalError(502, result.error or "the run failed")
+                answer = await self._record(reply_id, question, place, planned, result, exchange.calls)
+                is_kept = _may_idle(exchange.policy)
+                return answer
+            except (UsageError, OSError) as error:  # The server's own inputs, policy or folder have changed under it.
+                self._on_event(Notice(str(error), "warning"))
+                raise RefusalError(500, str(error)) from error
+            finally:
+                self._sandboxes.keep(folder, lease) if is_kept else self._sandboxes.close(lease)
+                using.close()
+                await finish(self._trim(folder))
 
-        return Unpacked(request.messages, self._settings.chosen_prompt.folders.input_dir, made)
+    def _exchange(self, question: Question, planned: Plan, folder: Path, lease: Lease, progress: Progress) -> Exchange:
+        model = AsAsked(self._model, question.sampling, self._settings.model.max_reply_tokens)
+        start = replace(planned.start, out=folder, model=model, opening=lease.open)
+        exchange = Exchange(start, replace(planned.brought, has_sandbox=bool(lease.box)), progress)
+        progress.begin(is_governed=bool(exchange.policy.ban or exchange.policy.judges))
+        return exchange
 
-    async def answer(self, request: ChatRequest, unpacked: Unpacked) -> dict[str, Any]:
-        prompt = self._settings.chosen_prompt
-        instructions = unpacked.instructions.replace("{", "{{").replace("}", "}}")
-        prompt = replace(prompt, system_prompt=f"{prompt.system_prompt}\n\n{instructions}")
-        start = Start(
-            replace(self._settings, prompt=prompt),
-            self._out / default_folder(secrets.token_hex(4)).name,
-            unpacked.task,
-            _AsAsked(self._model, request, self._settings.model.max_reply_tokens),
-            unpacked.files,
-            history=unpacked.history,
-            spare=self._spare,
+    async def _record(
+        self, reply_id: str, question: Question, place: Place, planned: Plan, result: Result, waiting: list[Call]
+    ) -> Answer:
+        """Word the reply, and store it under the history that the client will send back."""
+        calls = tuple(
+            replace(call, id=f"call_{secrets.token_hex(16)}") for call in waiting if result.stop_reason == "done"
         )
-        try:
-            async with attempted(start) as (result, _):
-                pass
-        except UsageError as error:  # The server's own inputs, policy or folder have changed under it.
-            self._on_event(Notice(str(error), "warning"))
-            raise RefusalError(500, str(error)) from error
-        outcome = f"{result.folder}: {result.error or result.stop_reason}"
-        self._on_event(Notice(outcome, "warning" if result.error else "info"))
-        files = [{"id": self._remember(result.folder / FILES / name), "name": name} for name in result.files]
-        return completion(result, self.name, files)
+        told = place.after.served.told if place.after and planned.start.earlier else {}
+        now = await asyncio.to_thread(digests, result.folder, result.files) if result.files else {}
+        is_structured = bool(planned.start.settings.schema)
+        text = _bare(result) if question.schema and not calls else stopped(result.answer, question.sampling.stop)
+        # The person may have asked for an earlier file again.
+        named = (
+            name for name in now if now[name] != told.get(name) or (not calls and posixpath.basename(name) in text)
+        )
+        ids = {name: file_id(reply_id) for name in named}
+        files = [{"id": each, "name": name} for name, each in ids.items()]
+        if self._links and not (calls or is_structured):
+            ids |= {links.ARCHIVE: file_id(reply_id)} if len(ids) > links.MOST_LINKS else {}
+            linked = {name: each for name, each in ids.items() if name != ANSWER_FILE or ANSWER_FILE in text}
+            text = links.with_links(text, linked, self._links, planned.start.settings.chosen_prompt.folders.output_dir)
+        place.identity.add(Message("assistant", (text,), calls))
+        by_id = {each: name for name, each in ids.items()}
+        served = Served(
+            reply_id,
+            place.identity.key,
+            planned.instructions,
+            tuple(call.id for call in calls),
+            by_id,
+            told if calls else now,
+        )
+        self._replies.save(result.folder, served)
+        return Answer(text, calls, result.stop_reason, result.usage, files)
 
-    def _remember(self, path: Path) -> str:
-        file_id = f"file-{secrets.token_hex(16)}"
-        self._made[file_id] = path
-        if len(self._made) > REMEMBERED_FILES:
-            del self._made[next(iter(self._made))]
-        return file_id
+    async def _trim(self, newest: Path) -> None:
+        with self._replies.using(newest):
+            surplus = self._replies.surplus()
+        for folder in surplus:
+            self._sandboxes.end(folder)
+            await self._replies.remove(folder)
+
+
+def _bare(result: Result) -> str:
+    """A client parses the whole text, so a code fence must go."""
+    if result.output is None and result.stop_reason != "done":
+        return result.answer
+    return json.dumps(result.output, ensure_ascii=False) if "`" in result.answer else result.answer
+
+
+def _may_idle(policy: Policy) -> bool:
+    """Between requests no judge would see what a background job changes."""
+    return not any("changes" in judge.watch for judge in policy.judges)
