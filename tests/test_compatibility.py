@@ -12,7 +12,7 @@ import sandloop
 from sandloop.evals.analysis.compare import compare
 from sandloop.evals.analysis.summary import summarise_lines
 from sandloop.runs.applying import prepare_merge
-from sandloop.viewer.pages import standalone_page
+from sandloop.viewer.export import standalone_page
 from tests.evals.helpers import doubler, number_in
 from tests.installing import released
 from tests.scripted import Scripted, bash, failure

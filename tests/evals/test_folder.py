@@ -14,7 +14,7 @@ from sandloop.evals.analysis.summary import summarise, summarise_lines
 from sandloop.evals.journal import open_journal
 from sandloop.evals.plan import plan_from
 from sandloop.store.evaluation import read_settings
-from sandloop.viewer.pages import standalone_page
+from sandloop.viewer.export import standalone_page
 from tests.evals.helpers import doubler, doubling, number_in, results_in, scores_in
 from tests.scripted import failure
 
@@ -125,7 +125,8 @@ def test_a_folder_of_format_1_still_opens():
         (low, high), (stored_low, stored_high) = now["modes"][name].pop("ci"), mode.pop("ci")
         assert (low <= stored_low, high >= stored_high, now["modes"][name].pop("uncounted")) == (True, True, 0)
         mode |= {"ungraded": 0, "least_score": None, "pass_at_k": None, "majority": None}
-    assert now == stored | {"groups": {}, "failing_solutions": [], "passing_untouched": [], "unchecked": []}
+    checks = {"failing_solutions": [], "passing_untouched": [], "unchecked": [], "passed_check": 0}
+    assert now == stored | {"groups": {}, **checks}
     assert compare(SAMPLE, SAMPLE).modes["plain"].a == 0.5
 
 

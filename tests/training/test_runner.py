@@ -17,6 +17,7 @@ from sandloop.core.editions import EDITION
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Notice
 from sandloop.store.training import last_checkpoint, read_metrics, read_settings, read_spent
+from sandloop.store.verdict import read_verdict
 from sandloop.training.resuming import take_folder
 from sandloop.training.runner import run_training
 from tests.installing import released
@@ -39,6 +40,17 @@ def test_a_training_fills_its_folder(planned):
     assert [line["step"] for line in read_metrics(folder)] == [1, 2]
     assert read_metrics(folder)[-1]["reward"] == answers.count("red") / 8
     assert (folder / "reward.png").read_bytes().startswith(b"\x89PNG")
+    assert sum(read_verdict(run).score for run in (folder / "runs").iterdir()) == answers.count("red")
+
+
+def test_why_episodes_failed_is_kept_and_so_is_the_command(planned, tmp_path):
+    (tmp_path / "checks.py").write_text("def score(answer, ground_truth):\n    raise ValueError('it is down')\n")
+    folder = run_training(planned(scorer=f"{tmp_path}/checks.py:score")).folder
+    (line,) = read_metrics(folder)
+    assert (line["reward"], "it is down" in line["errors"][0]) == (None, True)
+    arguments = read_settings(folder)["command"]["arguments"]
+    assert {"--config", "--prompt", "--scorer", "--steps"} <= set(arguments)
+    assert {"--extra-body", "--prune-at", "--temperature"}.isdisjoint(arguments)
 
 
 def test_rewards_that_never_differ_bring_a_warning(planned):

@@ -31,7 +31,7 @@ from sandloop.store.writing import DRAFT_SUFFIX, append_whole, replacing
 # The settings that may change between starts: they choose which runs are made, or where, and not how they go.
 # Files are known by their digests, so they may move.
 _MAY_CHANGE = {"data", "modes", "repeats", "limit", "base_url", "judge_base_url", "fingerprint", "inputs", "policy"}
-_MAY_CHANGE |= {"by", "budget"}
+_MAY_CHANGE |= {"by", "budget", "command"}
 _MAY_CHANGE |= {"differences", "refused", "canary", "verified"}  # They follow from the rest.
 # After a scorer or a judge has failed, these may be mended. The runs are kept, and all are scored anew.
 _SCORING = {"scorer_digest", "judge"}

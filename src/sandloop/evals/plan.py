@@ -1,5 +1,6 @@
 """Everything about an evaluation that is settled before it starts."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from sandloop.evals.analysis.groups import values_by_id
 from sandloop.evals.settings import EvalSettings
 from sandloop.governor.policy import read_policy
 from sandloop.store.evaluation import edition_of
+from sandloop.tasks.commands import command_for
 from sandloop.tasks.suite import Data, Reading
 from sandloop.tasks.taskset import TaskSet, load_tasks
 
@@ -19,6 +21,7 @@ from sandloop.tasks.taskset import TaskSet, load_tasks
 class EvaluationPlan:
     tasks: TaskSet
     settings: EvalSettings
+    given: tuple[object, Mapping[str, Any]] = (None, {})  # The data and the options, as the user named them.
 
     @property
     def repeats(self) -> int:
@@ -36,6 +39,7 @@ class EvaluationPlan:
         suite = self.tasks.suite
         is_mixed = suite.verifies and suite.rows.verified < len(suite.rows)
         others |= {"canary": suite.has_a_canary(), "verified": is_mixed and suite.rows.verified}
+        others["command"] = command_for(*self.given, shared)
         return {
             "data": shared["data"],
             "scorer": shared["scorer"],
@@ -86,4 +90,4 @@ def plan_from(data: Data, *, out: Path | None = None, on_event: Listener = ignor
     local["a judge's function"] = tasks.given.policy and read_policy(tasks.given.policy).functions
     if settings.ray and (name := next(filter(local.get, local), None)):
         raise UsageError(f"{name} works on this machine alone, and cannot go to Ray's nodes; leave it or --ray out")
-    return EvaluationPlan(tasks, settings)
+    return EvaluationPlan(tasks, settings, (data, options))

@@ -24,7 +24,7 @@ from sandloop.tasks.scorers.registry import SCORERS, load_scorer
 from sandloop.tasks.scorers.scorer import Scorer, scoring_record
 from sandloop.tasks.scorers.votes import vote_of
 from sandloop.tasks.task import Task
-from sandloop.viewer.report import Problem, write_report
+from sandloop.viewer.export import write_report
 
 
 async def score_folder(
@@ -73,11 +73,11 @@ async def score_folder(
                     yield line
         if journal:
             _copy_runs(folder, journal.path)
+            settings.pop("command", None)  # It names the earlier scorer.
             journal.record(settings | scoring_record(chosen, judged_by))
             tallies = tally(read_lines(journal.path))
             (summary := summarise(journal.path, tallies, unfinished_in(folder) or 0)).save()
-            problems = (Problem(line.problem, row.id, row.as_asked, row.ground_truth) for line, row in saved())
-            write_report(summary, {mode: totals.scores() for mode, totals in tallies.items()}, problems)
+            write_report(summary)
 
 
 def _chosen(folder: Path, scorer: str | None, judged: bool, on_event: Listener) -> Scorer:

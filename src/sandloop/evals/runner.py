@@ -30,7 +30,7 @@ from sandloop.tasks.scorers.grading import Grader, open_grader
 from sandloop.tasks.scorers.scorer import Grade
 from sandloop.tasks.scorers.votes import vote_of
 from sandloop.tasks.task import Task
-from sandloop.viewer.report import Problem, write_report
+from sandloop.viewer.export import write_report
 
 MOST_FAILURES_IN_A_ROW = 50  # Then something is down, and the rest is better left for resuming.
 
@@ -176,12 +176,7 @@ class _Evaluator:
             self._journal.record(self._recorded())  # In case it has been removed meanwhile.
             summary = summarise(progress.folder, progress.tallies, progress.planned - progress.done)
             summary.save()
-            firsts = (row for row in self._plan.tasks.suite.rows if not row.copy)
-            write_report(
-                summary,
-                {mode: totals.scores() for mode, totals in progress.tallies.items()},
-                (Problem(row.cluster, row.id, row.as_asked, row.ground_truth) for row in firsts),
-            )
+            write_report(summary)
         if summary.unfinished and self._budget.is_spent:
             spent = f"${self._budget.spent:.4g} of the --budget of ${self._budget.limit:g} is spent"
             on_event(Notice(f"Stopped early, since {spent}; raise that to go on", "warning"))

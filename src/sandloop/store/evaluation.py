@@ -1,10 +1,13 @@
 """The evaluation folder: what it holds, and reading it."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
@@ -103,6 +106,30 @@ def read_lines(folder: Path, on_damage: Callable[[str], None] | None = None) -> 
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if count < expected:
         damaged(f"has {count:,} of the {expected:,} runs that {SUMMARY} counts")
+
+
+def line_of(run: Path) -> Line | None:
+    """The line of a run that lies in an evaluation's folder, if it has one yet."""
+    name = f"runs/{run.name}"
+    wanted = os.fsencode(f'"{name}"')
+    with suppress(OSError, ValidationError), (run.parent.parent / RESULTS).open("rb") as file:
+        lines = (LINE.validate_json(text) for text in file if wanted in text)
+        return next((line for line in lines if line.run == name), None)
+    return None
+
+
+def read_questions(folder: Path) -> Iterator[tuple[str, str]]:
+    """Each row's id and its question, with any options. It gives what it can, since the runs have these too."""
+    with suppress(OSError), (folder / ROWS).open("rb") as file:
+        for text in file:
+            try:
+                row = json.loads(text)
+                name, question, options = str(row["id"]), str(row["question"]), row.get("options", ())
+                if not all(option in question for option in options):
+                    question += "\n" + "".join(map("\n{}. {}".format, ascii_uppercase, options))
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                continue
+            yield name, question
 
 
 def good_lines(folder: Path, mode: str, min_score: float) -> list[Line]:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,17 +21,25 @@ def holding(folder: Path, job: str) -> Iterator[None]:
     except OSError as error:
         raise UsageError(f"cannot use {folder} for the {job}: {error.strerror}; give -o another folder") from None
     try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not _takes(lock):
             is_new = False
-            raise UsageError(f"another {job} is running in {folder}; wait for it, or give -o a new folder") from None
+            raise UsageError(f"another {job} is running in {folder}; wait for it, or give -o a new folder")
         yield
     finally:
         os.close(lock)
         with suppress(OSError):
             if is_new:
                 folder.rmdir()
+
+
+def _takes(lock: int) -> bool:
+    """It tries a few times, since `is_in_use` holds the lock for a moment when the viewer asks."""
+    for _ in range(5):
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(0.02)
+    return False
 
 
 def mark_in_use(file: IO[bytes]) -> None:
@@ -40,9 +49,13 @@ def mark_in_use(file: IO[bytes]) -> None:
 
 
 def is_in_use(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
+    """For a file that is marked, or a folder that is held."""
+    with suppress(OSError):
+        lock = os.open(path, os.O_RDONLY)
         try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
+        finally:
+            os.close(lock)
     return False

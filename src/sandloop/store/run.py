@@ -1,10 +1,12 @@
 """The run folder: what it holds, and reading it."""
 
 import json
+import os
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -15,8 +17,8 @@ from pydantic_core import to_jsonable_python
 from typing_extensions import TypeVar
 
 from sandloop.core.errors import UsageError
-from sandloop.core.events import Recorded, StopReason
-from sandloop.core.messages import Usage
+from sandloop.core.events import Finished, Recorded, StopReason
+from sandloop.core.messages import Call, Reply, Usage, User
 from sandloop.store.locks import is_in_use
 
 FORMAT = 1
@@ -98,6 +100,24 @@ def read_timed_events(folder: Path) -> Iterator[tuple[float, Recorded]]:
                         raise UsageError(f"{path} is damaged at line {number}; restore it from a copy") from None
     except OSError as error:
         raise UsageError(f"{folder} is not a run folder ({EVENTS}: {error.strerror}); name one under runs/") from None
+
+
+def read_ending(folder: Path) -> Finished | None:
+    """How the last turn ended, if it has. Only the end of the file is read, where that tells."""
+    with suppress(OSError, ValueError, RecursionError), (folder / EVENTS).open("rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - 2**14))
+        if isinstance(last := _adapter().validate_json(file.read().rstrip().rpartition(b"\n")[2]), Finished):
+            return last
+    return ending_of(read_events(folder))
+
+
+def ending_of(events: Iterable[Recorded]) -> Finished | None:
+    """None while a turn is under way, and after a kill."""
+    ending = None
+    for event in events:
+        if isinstance(event, Finished | User | Reply | Call):
+            ending = event if isinstance(event, Finished) else None
+    return ending
 
 
 def output_files(folder: Path) -> Iterator[tuple[str, Path]]:

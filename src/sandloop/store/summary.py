@@ -1,6 +1,7 @@
 """An evaluation's `summary.json`."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,7 @@ class Summary:
     failing_solutions: list[str] = field(default_factory=list)  # The ids that score under 1 in `solution` mode.
     passing_untouched: list[str] = field(default_factory=list)  # Those that score above 0 in `untouched` mode.
     unchecked: list[str] = field(default_factory=list)  # Those that have no score in one of these two.
+    passed_check: int = 0  # The tasks that were tried in each of those modes, and are in none of these lists.
 
     def to_json(self) -> str:
         return json.dumps(_SUMMARY.dump_python(self, exclude={"folder"}), indent=2)
@@ -83,3 +85,11 @@ class Summary:
 
 
 _SUMMARY = TypeAdapter(Summary)
+
+
+def read_summary(folder: Path) -> Summary | None:
+    """None unless the folder has a whole one, with all of today's fields."""
+    with suppress(OSError, ValueError, TypeError, RecursionError):
+        if "passed_check" in (fields := json.loads((folder / SUMMARY).read_bytes())):
+            return _SUMMARY.validate_python({**fields, "folder": folder})
+    return None

@@ -1,4 +1,4 @@
-"""How a run was graded in its sandbox. That cannot be done again, so its folder keeps it."""
+"""How a run was graded in its sandbox or in a training. That cannot be done again, so its folder keeps it."""
 
 import json
 from contextlib import suppress

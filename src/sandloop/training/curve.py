@@ -27,7 +27,6 @@ def draw_curve(metrics: Sequence[Mapping[str, Any]], path: Path) -> None:
         axes.set_ylabel(name.capitalize())
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", alpha=0.3)
-    above.set_ylim(-0.03, 1.03)
     above.legend(frameon=False)
     below.set_ylim(0, 1.1 * below.get_ylim()[1])
     below.set_xlabel("Step")

@@ -20,6 +20,7 @@ from sandloop.runs.options.settings import RunSettings
 from sandloop.store.evaluation import CANARY, read_settings
 from sandloop.store.run import default_folder
 from sandloop.store.training import CHECKPOINTS, edition_of
+from sandloop.tasks.commands import command_for
 from sandloop.tasks.settings import NOT_FOR_TRAINING
 from sandloop.tasks.suite import Data, Reading
 from sandloop.tasks.taskset import TaskSet, load_tasks
@@ -40,6 +41,7 @@ class TrainingPlan:
     warm_start: Path | None
     warm_runs: tuple[Path, ...]
     adapter: bool = False  # Whether LoRA's is kept apart from the model.
+    command: dict[str, Any] | None = None
 
     def record(self) -> dict[str, Any]:
         """The settings as a training folder keeps them, without secrets."""
@@ -53,6 +55,7 @@ class TrainingPlan:
             "warm_start": self.warm_start and str(self.warm_start),
             "warm_start_digest": digest([run.name for run in self.warm_runs]) if self.warm_start else None,
             "config": {key: value for key, value in self.recipe.values.items() if key != "hub_token"},
+            **({"command": self.command} if self.command else {}),
         }
 
 
@@ -70,6 +73,8 @@ def plan_from(
     **options: Any,
 ) -> TrainingPlan:
     """A plan from keyword options, which win over the config. Raises `UsageError` for all that can be known now."""
+    named = {"mode": mode, "steps": steps, "config": config, "warm_start": warm_start, "policy": policy}
+    named |= {"adapter": adapter, **options}
     mode = mode or "sandbox"
     check_choice(mode, Mode, "--mode")
     out, warm_start, policy = (Path(path).expanduser() if path else None for path in (out, warm_start, policy))
@@ -122,7 +127,8 @@ def plan_from(
                 f"{'LoRA' if recipe.lora else 'full weights'}; --config, --max-steps and --max-reply-tokens set them"
             )
         )
-    return TrainingPlan(tasks, run, recipe, folder, policy, warm_start, runs, adapter)
+    command = command_for(data, named, tasks.record() | dict.fromkeys(NOT_FOR_TRAINING))
+    return TrainingPlan(tasks, run, recipe, folder, policy, warm_start, runs, adapter, command)
 
 
 def _without_a_companion(path: Path) -> Policy:

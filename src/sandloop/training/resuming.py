@@ -16,7 +16,7 @@ from sandloop.store.training import FORMAT, MARKER, METRICS, WARM_MODEL, last_ch
 from sandloop.store.writing import write_atomically
 
 # These say how long to go on, where things are or how to keep house, and not what is learnt.
-_MAY_CHANGE = {"data", "steps", "inputs", "policy", "judge_base_url", "warm_start", "edition"}
+_MAY_CHANGE = {"data", "steps", "inputs", "policy", "judge_base_url", "warm_start", "edition", "command"}
 _HOUSEKEEPING = ("save_", "log", "report_", "run_name", "max_steps", "vllm_server_", "activation_checkpointing")
 
 

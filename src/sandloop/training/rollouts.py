@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from sandloop.core.model import Abilities, Model, ModelEvent, Request
 from sandloop.core.text.digests import digest
 from sandloop.models.textcalls.calling import Calling
 from sandloop.runs.options.settings import RunSettings
+from sandloop.store.verdict import Verdict
 from sandloop.tasks.episode import play
 from sandloop.tasks.sandboxes import Sandboxes
 from sandloop.tasks.scorers.grading import Grader
@@ -84,7 +85,10 @@ class Rollouts:
             return Rollout(Tokens(), None, result.steps, error=result.error)
         if result.stop_reason != "done":
             return Rollout(Tokens.of(recorder.samples), 0.0, result.steps, limited=True)
-        grade = grade or await self.grade(result.answer, row)
+        if not grade:
+            grade = await self.grade(result.answer, row)
+            with suppress(OSError):  # Only the viewer reads it.
+                Verdict(grade.score, grade.error).save(out)
         tokens = Tokens() if grade.score is None else Tokens.of(recorder.samples)
         return Rollout(
             tokens, grade.score, result.steps, error=grade.error, cost=(grade.usage and grade.usage.cost) or 0

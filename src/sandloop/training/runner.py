@@ -28,6 +28,7 @@ from sandloop.training.warm import warm_start
 from sandloop.training.weights import load_trainable, save_adapter, save_model
 
 JUDGE_JOBS = 8
+MOST_ERRORS, ERROR_LENGTH = 5, 1000  # In a line of the metrics.
 LOGGED = ("reward", "turns", "varied", "limited", "failed", "entropy", "grad_norm")
 
 Watcher = Callable[[int, Mapping[str, Any] | None], None]  # Told the step at the start, and then with each new line.
@@ -51,7 +52,7 @@ def run_training(plan: TrainingPlan, on_event: Listener = ignore, watch: Watcher
             base = folder / kept.WARM_MODEL
         if step < trl.max_steps and not (checkpoint and kept.read_spent(folder) >= budget):
             with closing(_trainer(base, plan, rollouts, loop)) as trainer:
-                trainer.add_callback(_Journal(folder, on_event, watch or (lambda step, line: None)))
+                trainer.add_callback(_Journal(folder, trainer.errors, on_event, watch or (lambda step, line: None)))
                 trainer.add_callback(_Budget(lambda: trainer.spent >= budget))
                 trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
                 trainer.accelerator.wait_for_everyone()
@@ -120,8 +121,8 @@ class _Budget(transformers.TrainerCallback):
 class _Journal(transformers.TrainerCallback):
     """Keeps the metrics and the curve up to date, and sees to it that the last step has a checkpoint."""
 
-    def __init__(self, folder: Path, on_event: Listener, watch: Watcher) -> None:
-        self._folder, self._on_event, self._watch = folder, on_event, watch
+    def __init__(self, folder: Path, errors: list[str], on_event: Listener, watch: Watcher) -> None:
+        self._folder, self._errors, self._on_event, self._watch = folder, errors, on_event, watch
         self._since = time.monotonic()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -137,6 +138,9 @@ class _Journal(transformers.TrainerCallback):
             return
         line = {"step": state.global_step, **{name: _number(logs.get(name)) for name in LOGGED}}
         line["seconds"], self._since = round(time.monotonic() - self._since, 1), time.monotonic()
+        if self._errors:
+            line["errors"] = [error[:ERROR_LENGTH] for error in self._errors[:MOST_ERRORS]]
+            self._errors.clear()
         kept.add_metrics(self._folder, line)
         draw_curve(kept.read_metrics(self._folder), self._folder / kept.CURVE)
         self._watch(state.global_step, line)

@@ -45,6 +45,7 @@ class SandboxTrainer(GRPOTrainer):
         self._own: torch.Tensor | None = None
         self._batch = self._failed_batches = 0
         self._figures: dict[str, float] = {}
+        self.errors: list[str] = []  # Why episodes had no score, since the last line of the metrics.
         self.spent = read_spent(plan.folder)  # Dollars, in all processes.
         trl, lora = plan.recipe.trl, plan.recipe.lora
         super().__init__(
@@ -112,6 +113,7 @@ class SandboxTrainer(GRPOTrainer):
         if self.spent and self.accelerator.is_main_process:
             write_spent(self._plan.folder, self.spent)
         errors = list(dict.fromkeys(episode.error for episode in episodes if episode.reward is None))
+        self.errors += filter(None, errors)
         for error in errors:
             self._rollouts.on_event(Notice(f"An episode is left out: {error}", "warning"))
         scored = [episode for episode in episodes if episode.reward is not None]

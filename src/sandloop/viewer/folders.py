@@ -1,102 +1,156 @@
 """Finds runs, evaluations and trainings, and says a line about each."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from sandloop.core.errors import UsageError
 from sandloop.core.events import Started
+from sandloop.core.messages import User
 from sandloop.core.text.wording import counted
 from sandloop.store import evaluation, training
-from sandloop.store.run import EVENTS, RESULT, is_running, read_events
-from sandloop.viewer.wording import percent
+from sandloop.store.locks import is_in_use
+from sandloop.store.run import EVENTS, RESULT, is_running, read_ending, read_events
+from sandloop.viewer.place import Page, Place
+from sandloop.viewer.wording import dollars, ends, percent
 
 DEPTH = 3
+SEARCHED = 2000  # Characters of a run's task, and of its answer.
+DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 Kind = Literal["run", "evaluation", "training"]
 GROWING: dict[Kind, str] = {"run": EVENTS, "evaluation": evaluation.RESULTS, "training": training.METRICS}
+Found = tuple[float, str, Kind]  # The time of a folder's last change, and its path.
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    path: Path
     kind: Kind
     title: str
     model: str = ""
     status: str = ""
     facts: str = ""
+    task: str = ""
+    answer: str = ""
 
 
 def kind_of(folder: Path) -> Kind | None:
     with suppress(OSError):
+        if (folder / EVENTS).is_file():
+            return "run"
         if training.is_training(folder):
             return "training"
         if evaluation.is_evaluation(folder):
             return "evaluation"
-        if (folder / EVENTS).is_file() or _holds_a_result(folder):
-            return "run"
+        with (folder / RESULT).open("rb") as file:
+            return "run" if b'"stop_reason"' in file.read(2**20) else None
     return None
 
 
-def _holds_a_result(folder: Path) -> bool:
-    with (folder / RESULT).open("rb") as file:
-        return b'"stop_reason"' in file.read(2**20)
-
-
-def find(root: Path, depth: int = DEPTH) -> Iterator[tuple[float, Path, Kind]]:
-    """Each with the time of its last change."""
-    with suppress(OSError):
-        for path in root.iterdir():
-            if path.name.startswith(".") or path.is_symlink() or not path.is_dir():
+def find(root: Path, depth: int = DEPTH) -> Iterator[Found]:
+    with suppress(OSError), os.scandir(root) as entries:
+        for entry in entries:
+            if entry.name.startswith(".") or not entry.is_dir(follow_symlinks=False):
                 continue
-            if kind := kind_of(path):
-                yield changed(path, kind), path, kind
-            elif depth > 1 and path.name != "node_modules":
+            if os.path.isfile(events := f"{entry.path}/{EVENTS}"):  # Most are runs, and `Path` is slow.
+                yield version_of(events)[0], entry.path, "run"
+            elif kind := kind_of(path := Path(entry.path)):
+                yield max(version_of(path), version_of(path / GROWING[kind]))[0], entry.path, kind
+            elif depth > 1 and entry.name != "node_modules":
                 yield from find(path, depth - 1)
 
 
-def changed(folder: Path, kind: Kind) -> float:
-    return max(path.stat().st_mtime for path in (folder, folder / GROWING[kind]) if path.exists())
-
-
-def describe(folder: Path, kind: Kind) -> Entry:
+def version_of(path: Path | str) -> tuple[float, int]:
+    """The time of its last change, and its size."""
     try:
-        return {"run": _run, "evaluation": _evaluation, "training": _training}[kind](folder)
+        status = os.stat(path)
+    except OSError:
+        return 0, 0
+    return status.st_mtime, status.st_size
+
+
+def listing(place: Place) -> dict[str, Any]:
+    """Without a search, only the folders that are shown are read."""
+    query, found = place.query, sorted(find(place.folder), reverse=True)
+
+    def is_wanted(each: Found) -> bool:
+        entry = describe(each)
+        texts = os.path.basename(each[1]), entry.title, entry.task, entry.answer, entry.model, entry.kind
+        is_like = query.status in ("", entry.status) and query.model in ("", entry.model)
+        return is_like and query.finds(*texts, entry.status)
+
+    chosen = [each for each in found if query.kind in ("", each[2])]
+    page = Page.of(list(filter(is_wanted, chosen)) if query.q or query.status or query.model else chosen, query.page)
+    entries = [(each[0], Path(each[1]), describe(each)) for each in page.items]
+    return {"page": page, "entries": entries, "total": len(found)}
+
+
+def describe(found: Found) -> Entry:
+    when, path, kind = found
+    try:
+        if kind != "run":
+            return (_evaluation if kind == "evaluation" else _training)(Path(path))
+        entry = _run(path, when)
+        return replace(entry, status="running") if entry.status == "killed" and is_running(Path(path)) else entry
     except UsageError as error:  # One bad folder must not hide the others.
-        return Entry(folder, kind, folder.name, status="unreadable", facts=str(error))
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        name = {"run": RESULT, "evaluation": evaluation.SUMMARY, "training": training.MARKER}[kind]
-        return Entry(folder, kind, folder.name, status="unreadable", facts=f"{folder / name} is damaged")
+        return Entry(kind, os.path.basename(path), status="unreadable", facts=str(error))
+    except DAMAGE:
+        name = {"run": EVENTS, "evaluation": evaluation.SUMMARY, "training": training.MARKER}[kind]
+        return Entry(kind, os.path.basename(path), status="unreadable", facts=f"{path}/{name} is damaged")
 
 
-def _run(folder: Path) -> Entry:
-    started = next(read_events(folder), None)
-    if not isinstance(started, Started):
-        return Entry(folder, "run", folder.name)
-    status, facts = "interrupted", ""
-    if (folder / RESULT).exists():
-        result = json.loads((folder / RESULT).read_bytes())
-        status = result["stop_reason"]
-        facts = f"{counted(result['steps'], 'step')}, {counted(result['tokens'], 'token')}"
-    status = "running" if is_running(folder) else status
-    return Entry(folder, "run", started.title or folder.name, started.settings["model"], status, facts)
+def evaluation_status(folder: Path) -> str:
+    if (unfinished := evaluation.unfinished_in(folder)) is None:
+        return "running" if is_in_use(folder) else "killed"
+    return "unfinished" if unfinished else "done"
+
+
+def training_status(folder: Path, settings: dict[str, Any], metrics: list[dict[str, Any]]) -> str:
+    if is_in_use(folder):
+        return "running"
+    is_saved = any((folder / name).is_dir() for name in (training.MODEL, training.ADAPTER))
+    step = max(metrics[-1]["step"] if metrics else 0, training.last_checkpoint(folder)[0])
+    return "done" if is_saved and step >= settings.get("steps", 0) else "unfinished"
+
+
+def task_of(folder: Path) -> tuple[Started | None, str]:
+    """A run's first event, and the first thing that it was asked."""
+    events = read_events(folder)
+    started = next(events, None)
+    asked = next((event for event in islice(events, 100) if isinstance(event, User)), User(""))
+    return started if isinstance(started, Started) else None, asked.task or asked.text
+
+
+@lru_cache(50_000)
+def _run(path: str, when: float) -> Entry:
+    """One without an ending is taken for killed, since only its lock can tell, and that is no part of the key."""
+    folder = Path(path)
+    started, task = task_of(folder)
+    if not started:
+        return Entry("run", folder.name, status="killed")
+    title, model = started.title or " ".join(task[:100].split()) or folder.name, str(started.settings["model"])
+    if not (end := read_ending(folder)):
+        return Entry("run", title, model, "killed", task=ends(task, SEARCHED))
+    facts = [counted(end.steps, "step"), counted(end.tokens, "token"), *[dollars(end.usage)] * bool(end.usage.cost)]
+    texts = (ends(text, SEARCHED) for text in (task, end.answer or end.error or ""))
+    return Entry("run", title, model, end.stop_reason, " · ".join(facts), *texts)
 
 
 def _evaluation(folder: Path) -> Entry:
-    settings = evaluation.read_settings(folder)
-    status, facts = "unfinished", ""
+    settings, facts = evaluation.read_settings(folder), ""
     if (folder / evaluation.SUMMARY).exists():
-        summary = json.loads((folder / evaluation.SUMMARY).read_bytes())
-        status = "unfinished" if summary["unfinished"] else "done"
-        facts = ", ".join(f"{name} {percent(mode['score'])}" for name, mode in summary["modes"].items())
-    return Entry(folder, "evaluation", Path(settings["data"]).name, settings["model"], status, facts)
+        modes = json.loads((folder / evaluation.SUMMARY).read_bytes())["modes"]
+        facts = " · ".join(f"{name} {percent(mode['score'])}" for name, mode in modes.items())
+    return Entry("evaluation", Path(settings["data"]).name, str(settings["model"]), evaluation_status(folder), facts)
 
 
 def _training(folder: Path) -> Entry:
     settings, steps = training.read_training(folder)
-    status = "done" if (folder / training.MODEL).is_dir() else "unfinished"
-    title = Path(str(settings["data"])).name
-    return Entry(folder, "training", title, str(settings["model"]), status, counted(len(steps), "step"))
+    title, status = Path(str(settings["data"])).name, training_status(folder, settings, steps)
+    return Entry("training", title, str(settings["model"]), status, counted(steps[-1]["step"] if steps else 0, "step"))

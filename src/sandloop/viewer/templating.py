@@ -2,19 +2,29 @@
 
 import time
 from functools import cache
+from importlib.resources import files
 
 import jinja2
+from markupsafe import Markup
 
-from sandloop.core.text.calls import call_text
 from sandloop.core.text.secrets import shareable
-from sandloop.core.text.wording import counted
-from sandloop.viewer import folders, wording
+from sandloop.core.text.wording import as_text, counted, listing
+from sandloop.viewer import wording
+from sandloop.viewer.endings import STATUSES
+from sandloop.viewer.evaluation.rows import FILTERS
+from sandloop.viewer.place import PAGE_ROWS, Query
+from sandloop.viewer.run.steps import call_parts
 
 # Nothing can be fetched from anywhere else, whatever a page or a frame in it holds.
 OFFLINE = (
-    "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline' 'unsafe-eval' blob:; "
-    "img-src data: blob:; media-src data: blob:; font-src data:; base-uri 'none'; form-action 'none'"
+    "base-uri 'none'; form-action 'none'; object-src 'none'; default-src data: blob: 'unsafe-inline' 'unsafe-eval'"
 )
+
+
+@cache
+def asset(name: str) -> Markup:
+    """A script or the style sheet."""
+    return Markup(files("sandloop.viewer").joinpath("assets", name).read_text(encoding="utf-8"))
 
 
 @cache
@@ -25,14 +35,12 @@ def templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
     )
-    pages.globals.update(wording=wording, call_text=call_text, describe=folders.describe, offline=OFFLINE)
-    pages.globals.update(shareable=shareable, counted=counted)
+    pages.globals.update(wording=wording, counted=counted, listing=listing, as_text=as_text, shareable=shareable)
+    pages.globals.update(asset=asset, call_parts=call_parts, Query=Query)
+    pages.globals.update(OFFLINE=OFFLINE, STATUSES=STATUSES, FILTERS=FILTERS, PAGE_ROWS=PAGE_ROWS)
     pages.filters["when"] = lambda seconds: time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
-    pages.filters["ends"] = ends
+    pages.filters["number"] = "{:,}".format
+    pages.filters["ends"] = wording.ends
     return pages
-
-
-def ends(text: str, length: int) -> str:
-    """Both ends of a long text, since an answer comes last."""
-    return text if len(text) <= length else f"{text[: length // 2]} […] {text[-length // 2 :]}"

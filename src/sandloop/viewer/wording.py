@@ -1,4 +1,4 @@
-"""A summary in words and cells, the same for the terminal and the report."""
+"""A summary in words and cells, the same for the terminal and the pages."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,8 +8,8 @@ from sandloop.core.settings import CHECKS
 from sandloop.core.text.wording import counted, listing
 from sandloop.store.summary import ABILITIES, Difference, Interval, ModeSummary, Summary
 
-_LIMITS = ("max_steps", "max_tokens", "max_cost")
-_MOST_IDS = 200
+LIMITS = ("max_steps", "max_tokens", "max_cost")
+MOST_IDS = 200
 
 
 def percent(share: float | None) -> str:
@@ -28,6 +28,30 @@ def dollars(usage: Usage | None) -> str:
     return "unknown" if usage is None or usage.cost is None else f"${usage.cost:,.{2 if usage.cost >= 1 else 4}f}"
 
 
+def size(count: float) -> str:
+    for unit in ("bytes", "KiB", "MiB"):
+        if count < 1024:
+            return f"{round(count, 1):,g} {unit}"
+        count /= 1024
+    return f"{count:,.1f} GiB"
+
+
+def times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"
+
+
+def ends(text: str, length: int) -> str:
+    """Both ends of a long text, since an answer comes last."""
+    return text if len(text) <= length else f"{text[: length // 2]} […] {text[-length // 2 :]}"
+
+
 def finding(difference: Difference, after: str, before: str) -> str:
     """Says which side is better, or that the data cannot tell."""
     interval = f"95% interval {span(difference.ci, points)}, on {counted(difference.problems, 'problem')}"
@@ -39,14 +63,22 @@ def finding(difference: Difference, after: str, before: str) -> str:
     )
 
 
+def is_a_check(summary: Summary) -> bool:
+    return bool(summary.modes) and summary.modes.keys() <= set(CHECKS)
+
+
 def subject(summary: Summary) -> str:
-    is_a_check = summary.modes and summary.modes.keys() <= set(CHECKS)
-    return f"{'A check of' if is_a_check else summary.settings['model'] + ' on'} {summary.settings['data']}"
+    return f"{'A check of' if is_a_check(summary) else summary.settings['model'] + ' on'} {summary.settings['data']}"
 
 
 def headline(summary: Summary) -> str:
-    if summary.modes and summary.modes.keys() <= set(CHECKS):
+    if is_a_check(summary):
         return _soundness(summary)
+    checked = f" {_soundness(summary)}" if summary.modes.keys() & set(CHECKS) else ""
+    return _result(summary) + checked
+
+
+def _result(summary: Summary) -> str:
     if summary.difference:
         return finding(summary.difference, "the sandbox", "plain mode")
     scored = [(name, mode) for name, mode in summary.modes.items() if mode.n and name not in CHECKS]
@@ -57,20 +89,43 @@ def headline(summary: Summary) -> str:
 
 
 def _soundness(summary: Summary) -> str:
-    wanting = {*summary.failing_solutions, *summary.passing_untouched, *summary.unchecked}
-    runs = sum(mode.n + mode.errors for mode in summary.modes.values())
-    tasks = max(runs // len(summary.modes) // summary.settings.get("repeats", 1), len(wanting))
-    return f"Passed the check: {tasks - len(wanting):,} of {counted(tasks, 'task')}."
+    wanting = {name for ids in faults(summary).values() for name in ids}
+    tasks = counted(summary.passed_check + len(wanting), "task")
+    return f"Passed the check: {summary.passed_check:,} of {tasks}{' so far' * bool(summary.unfinished)}."
 
 
-def faulty_tasks(summary: Summary) -> list[str]:
-    """What the modes that check the tasks have found."""
+def faults(summary: Summary) -> dict[str, list[str]]:
+    """The ids that the modes which check the tasks have found wanting, by the words that lead up to them."""
     found = {
         "The solution fails in": summary.failing_solutions,
         "A score with no work in": summary.passing_untouched,
         "An error in place of a score in": summary.unchecked,
     }
-    return [f"{opening}: {listing(ids, _MOST_IDS)}" for opening, ids in found.items() if ids]
+    return {opening: ids for opening, ids in found.items() if ids}
+
+
+def faulty_tasks(summary: Summary) -> list[str]:
+    return [f"{opening}: {listing(ids, MOST_IDS)}" for opening, ids in faults(summary).items()]
+
+
+def price(summary: Summary) -> str:
+    """What the sandbox takes, against plain mode. Empty without both."""
+    sandbox, plain = summary.modes.get("sandbox"), summary.modes.get("plain")
+    if not (sandbox and plain and sandbox.n and plain.n):
+        return ""
+    amounts = {
+        "the cost": [(mode.usage.cost or 0) / (mode.n + mode.errors) for mode in (sandbox, plain)],
+        "the tokens": [sandbox.tokens, plain.tokens],
+        "the time": [sandbox.seconds, plain.seconds],
+    }
+    ratios = [f"{ours / theirs:,.1f} times {what}" for what, (ours, theirs) in amounts.items() if ours and theirs]
+    listed = " and ".join(filter(None, [", ".join(ratios[:-1]), *ratios[-1:]]))
+    return listed and f"A run in the sandbox takes {listed} of a plain one."
+
+
+def spent(summary: Summary) -> Usage:
+    """In all modes, and on judging."""
+    return sum((mode.usage + (mode.judge_usage or Usage()) for mode in summary.modes.values()), Usage())
 
 
 def group_table(summary: Summary) -> list[list[str]]:
@@ -89,8 +144,8 @@ def group_table(summary: Summary) -> list[list[str]]:
     return rows if summary.groups else []
 
 
-def caveats(summary: Summary) -> list[str]:
-    """What a reader must know before trusting the headline."""
+def lacks(summary: Summary) -> list[str]:
+    """What resuming would make up for."""
     stand = not summary.settings.get("scorer_digest")  # A function can be mended, so its runs are made again.
     errors = sum(mode.errors - mode.ungraded * stand for mode in summary.modes.values())
     said = []
@@ -100,7 +155,12 @@ def caveats(summary: Summary) -> list[str]:
         )
     if summary.unfinished:
         said.append(f"Not finished: {counted(summary.unfinished, 'run')} to go.")
-    if said:
+    return said
+
+
+def caveats(summary: Summary) -> list[str]:
+    """What a reader must know before trusting the headline."""
+    if said := lacks(summary):
         said[-1] += f" To go on, give the same command with -o {summary.folder}"
         said[-1] += ", or a new -o once a task has been changed" * bool(summary.unchecked)
     return said + treatment(summary)
@@ -151,7 +211,7 @@ def measures(summary: Summary) -> list[tuple[str, list[str]]]:
             {"Majority vote": lambda mode: percent(mode.majority)} if any(m.majority is not None for m in modes) else {}
         ),
         "Runs scored": lambda mode: f"{mode.n:,}",
-        "  stopped by a limit": lambda mode: f"{sum(mode.stop_reasons.get(limit, 0) for limit in _LIMITS):,}",
+        "  stopped by a limit": lambda mode: f"{sum(mode.stop_reasons.get(limit, 0) for limit in LIMITS):,}",
         "Runs failed": lambda mode: f"{mode.errors:,}",
     }
     if summary.modes.keys() <= set(CHECKS):

@@ -8,7 +8,7 @@ from sandloop.core.events import Notice
 from sandloop.evals.analysis.summary import summarise_lines
 from sandloop.sandbox.backends.bwrap import cgroups
 from sandloop.tasks.harbor.trial import read_rewards
-from sandloop.viewer.pages import standalone_page
+from sandloop.viewer.export import standalone_page
 from sandloop.viewer.wording import caveats
 from tests.scripted import bash
 from tests.tasks.harbor.helpers import passing_if

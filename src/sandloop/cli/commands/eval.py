@@ -12,7 +12,7 @@ from sandloop.tasks.settings import DataSettings, Scoring
 
 
 def require_eval() -> None:
-    require_extra("eval", "jinja2", "math_verify", "nltk", "rouge_score", "scipy", "datasets")
+    require_extra("eval", "jinja2", "math_core", "math_verify", "nltk", "rouge_score", "scipy", "datasets")
 
 
 @shared.with_options(shared.flags(EvalSettings, DataSettings, Scoring, *KINDS, but="mode publish keep"))

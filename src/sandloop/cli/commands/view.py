@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from sandloop.cli.commands.serve import require_serve
+from sandloop.cli.exits import require_extra
 from sandloop.core.errors import UsageError
 
 
@@ -20,11 +21,12 @@ def view(
 ) -> None:
     """Browse runs, evaluations and trainings."""
     require_serve()
+    require_extra("serve", "math_core")
     from sandloop.cli.signals import run_until_signalled
     from sandloop.evals.analysis.summary import summarise_lines
     from sandloop.integrations.atif import trajectory_json
     from sandloop.store.writing import write_atomically
-    from sandloop.viewer.pages import standalone_page
+    from sandloop.viewer.export import standalone_page
 
     if not folder.is_dir():
         raise UsageError(f"there is no folder {folder}; name one that holds runs")

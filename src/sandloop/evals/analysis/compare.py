@@ -10,7 +10,7 @@ from sandloop.evals.analysis.summary import ModeTally, paired, tally, tally_grou
 from sandloop.store.evaluation import read_lines, read_settings
 from sandloop.store.summary import Difference
 
-_NO_SETTINGS = ("differences", "refused", "canary", "spent", "budget", "by")  # They bear on no score.
+_NO_SETTINGS = ("differences", "refused", "canary", "spent", "budget", "by", "command")  # They bear on no score.
 
 
 @dataclass(frozen=True, slots=True)

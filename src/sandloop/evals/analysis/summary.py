@@ -13,7 +13,7 @@ from sandloop.evals.analysis.groups import values_by_id
 from sandloop.evals.analysis.intervals import difference_interval, score_interval
 from sandloop.evals.analysis.repeats import Repeats, pass_at_k
 from sandloop.evals.kept_rows import KeptRows
-from sandloop.store.evaluation import FORMAT, ROWS, Line, read_lines, read_settings
+from sandloop.store.evaluation import FORMAT, ROWS, Line, read_lines, read_settings, unfinished_in
 from sandloop.store.summary import ABILITIES, Difference, Group, ModeSummary, Summary
 
 
@@ -30,6 +30,7 @@ class ModeTally:
         self._judge_usage: Usage | None = None
         self.faulty: set[str] = set()  # The ids that fail the check which this mode is.
         self.unchecked: set[str] = set()  # Those for which that check has no score.
+        self.tried: set[str] = set()  # Those that have a line in that check.
         self._ungraded: Counter[str] = Counter()
         self._problems: defaultdict[str, Repeats] = defaultdict(Repeats)
         self._has_answers = True
@@ -42,6 +43,8 @@ class ModeTally:
         self._stop_reasons[line.stop_reason] += 1
         if line.judge_usage:
             self._judge_usage = (self._judge_usage or Usage()) + line.judge_usage
+        if line.mode in CHECKS:
+            self.tried.add(str(line.id))
         if line.score is None:
             self.errors += 1
             if line.mode in CHECKS:
@@ -144,9 +147,10 @@ def summarise(folder: Path, tallies: Mapping[str, ModeTally] | None = None, unfi
     groups = {name: result_of(each) for name, each in tally_groups(folder, column, tallies).items()} if column else {}
     failing, passing = (sorted(tallies[mode].faulty, key=_naturally) if mode in tallies else [] for mode in CHECKS)
     unchecked = sorted({name for totals in tallies.values() for name in totals.unchecked}, key=_naturally)
-    return Summary(
-        FORMAT, settings, whole.modes, whole.difference, unfinished, folder, groups, failing, passing, unchecked
-    )
+    tried = [tallies[mode].tried for mode in CHECKS if mode in tallies]
+    sound = set.intersection(*tried) - {*failing, *passing, *unchecked} if tried else set()
+    checks = failing, passing, unchecked, len(sound)
+    return Summary(FORMAT, settings, whole.modes, whole.difference, unfinished, folder, groups, *checks)
 
 
 def result_of(tallies: Mapping[str, ModeTally]) -> Group:
@@ -157,4 +161,4 @@ def result_of(tallies: Mapping[str, ModeTally]) -> Group:
 
 def summarise_lines(folder: Path, lines: Iterable[Line]) -> Summary:
     """For a caller that has read the folder's lines already."""
-    return summarise(folder, tally(lines))
+    return summarise(folder, tally(lines, read_settings(folder).get("modes", ())), unfinished_in(folder) or 0)

@@ -1,0 +1,1 @@
+"""Text from models, users and files, made into harmless markup."""
