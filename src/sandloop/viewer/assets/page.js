@@ -142,4 +142,6 @@ addEventListener("message", ({ source, data }) => {
 
 fillFilters();
 filterSteps();
+// The heights of a long run's steps are guesses until they are seen, so a position in pixels cannot be restored.
+addEventListener("pagehide", () => (history.scrollRestoration = location.hash && one(".long") ? "manual" : "auto"));
 if (location.hash) reveal(location.hash.slice(1));

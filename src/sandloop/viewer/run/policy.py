@@ -6,6 +6,7 @@ from typing import Literal
 
 from sandloop.core.events import Intervention
 from sandloop.core.messages import ToolResult
+from sandloop.governor.bans.matching import BLANK
 from sandloop.sandbox.shell.hints import refused_write
 
 _REASON = re.compile(r"\((.*)\)\n")
@@ -13,7 +14,7 @@ _REASON = re.compile(r"\((.*)\)\n")
 _OUTCOMES = {
     "it was undone": ("Undid a change", "The change", "The files went back to how they were, and the model was told."),
     "the answer file was refused": ("Refused an answer", "The answer", "The model was told why, and to answer again."),
-    "nothing: no reply was accepted": ("Stopped a reply", "The reply began", "Nothing: no later try was accepted."),
+    "nothing: no reply was accepted": ("Stopped a reply", "The model wrote", "Nothing: no later try was accepted."),
 }
 
 
@@ -28,6 +29,10 @@ class Ruling:
     rewritten: str = ""  # What the model wrote in its place.
     enforced: bool = True
     type: Literal["ruling"] = "ruling"
+
+    @property
+    def is_blanked(self) -> bool:
+        return BLANK in self.quote
 
 
 @dataclass(slots=True)
@@ -47,8 +52,8 @@ def ruling_of(event: Intervention) -> Ruling:
         return Ruling("Noticed, and let through", event.rule, "It saw", quote, outcome, reason, enforced=False)
     if known := _OUTCOMES.get(event.instead):
         return Ruling(known[0], event.rule, known[1], quote, known[2], reason)
-    outcome = "That was taken back, and none of it ran. The model wrote this in its place:"
-    return Ruling("Stopped a reply", event.rule, "The reply began", quote, outcome, reason, event.instead)
+    outcome = "That was taken back, and none of it ran. This came in its place:"
+    return Ruling("Stopped a reply", event.rule, "The model wrote", quote, outcome, reason, event.instead)
 
 
 def protection_in(result: ToolResult) -> Ruling | None:
