@@ -169,3 +169,15 @@ async def test_a_stream_that_ends_early_is_asked_for_again(recorded, scripted, q
     events = await ask(model, scripted(half, whole))
     assert [event.kind for event in events if isinstance(event, Notice)][:1] == ["retry"]
     assert all(isinstance(json.loads(call.arguments), dict) for call in events[-1].calls)
+
+
+@pytest.mark.parametrize(
+    ("model", "field"),
+    [("anthropic:claude-sonnet-4-6", "output_config"), ("openrouter:openai/gpt-6.1-sol", "reasoning")],
+)
+async def test_a_requests_reasoning_effort_goes_in_the_providers_own_field(scripted, model, field):
+    server = scripted()
+    async with open_model(settings(model, server)) as opened:
+        with pytest.raises(ProviderError):
+            await complete(opened, Request(START, reasoning_effort="low"))
+    assert server.requests[0][field]["effort"] == "low"

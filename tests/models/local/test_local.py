@@ -231,6 +231,14 @@ def test_ruling_a_token_out_draws_fairly_from_the_others():
     assert second.count(2) / len(second) == pytest.approx(0.8, abs=0.04)
 
 
+async def test_a_requests_own_penalties_and_top_p_change_the_sampling(model):
+    ask = Request([User("Repeat this: la la la la la la la la la la")], prefix=[Piece("la la la")])
+    changes = [{}, {"presence_penalty": 50}, {"frequency_penalty": 20}, {"temperature": 9, "top_p": 0}]
+    free, present, frequent, narrow = [(await complete(model, replace(ask, **each))).sample.ids for each in changes]
+    assert len(set(free[3:])) < len(free[3:])
+    assert (len(set(present[2:])), len(set(frequent[2:])), narrow) == (len(present[2:]), len(frequent[2:]), free)
+
+
 def test_an_unknown_extra_is_refused(loaded):
     with pytest.raises(UsageError, match=r"min_p.*takes top_k"):
         LocalModel(*loaded, replace(SETTINGS, extra_body={"min_p": 0.1}))
