@@ -144,7 +144,7 @@ class Session(Generic[Typed]):
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._relay.settle)
             stack.callback(folder.close)
-            title = " ".join((start.task or "")[:TITLE_LENGTH].split())
+            title = " ".join((start.title or start.task or "")[:TITLE_LENGTH].split())
             protected = parts.protected_inputs(settings, self._policy)
             started = Started(FORMAT, settings.recorded(), system.text, history, title, settings.edition, protected)
             recorder.emit(replace(started, set_aside=earlier.set_aside) if earlier else started)

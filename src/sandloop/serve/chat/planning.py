@@ -69,7 +69,8 @@ def plan(
                 raise _lost() from None
             after, new = None, question.messages
     systems = (message.text for message in question.messages if message.role == "system")
-    instructions = tuple(filter(None, dict.fromkeys([*(after.served.instructions if after else ()), *systems])))
+    standing = after.served.instructions if after and question.previous is not None else ()
+    instructions = tuple(filter(None, dict.fromkeys([*standing, *systems])))
     settings = _settings_for(question, settings, (question.instructions, *instructions), has_links=has_links)
 
     taken, waiting = [path.name for path in settings.sandbox.inputs], {}
@@ -84,7 +85,7 @@ def plan(
 
     *history, last = unpacked.history
     if isinstance(last, User):
-        task = last.text
+        task = last.text + frontends.advice(new[-1].text, question)
     else:
         history.append(last)
         said = [each for each in (*(earlier.history if earlier else ()), *history) if task_in([each])]
@@ -93,7 +94,9 @@ def plan(
         after and waiting and not isinstance(last, User) and ANSWER_FILE in after.served.files.values()
     )
     brought = Brought(unpacked.files, question.offer, not isinstance(last, User), has_answer_file)
-    return Plan(Start(settings, task=task, earlier=earlier, history=history), brought, instructions)
+    asked = next((message.text for message in reversed(question.messages) if message.role == "user"), "")
+    start = Start(settings, task=task, earlier=earlier, history=history, title=frontends.own_words(asked))
+    return Plan(start, brought, instructions)
 
 
 def _settings_for(
