@@ -77,7 +77,7 @@ def test_json_is_found_bare_or_in_a_fence(value, form):
 
 
 @pytest.mark.parametrize(
-    "answer", ["", "NaN", 'It is {"units": 7}.', "[" * 10**5, "`" * 10**6, "```\n" * 10**5], ids=range(6)
+    "answer", ["", "NaN", "1e999", 'It is {"units": 7}.', "[" * 10**5, "`" * 10**6, "```\n" * 10**5], ids=range(7)
 )
 def test_what_is_not_json_is_a_misfit(answer):
     with pytest.raises(MisfitError):

@@ -15,7 +15,7 @@ import openai
 import pytest
 
 from sandloop.serve.chat.asking import Message
-from sandloop.serve.chat.unpacking import Unpacked
+from sandloop.serve.chat.conversations.unpacking import Unpacked
 from tests.scripted import Say, Scripted, bash, failure
 from tests.serve.launching import running
 

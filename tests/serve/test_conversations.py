@@ -130,6 +130,60 @@ async def test_the_operator_can_bound_the_run_folders_and_others_are_left_alone(
     assert [(await chat.say(LOOK)).text for chat in (chats[-1], chats[0])] == ["one new", "new"]
 
 
+async def test_titles_and_copies_do_not_count_against_a_conversation(serving, scripted, tmp_path):
+    model = scripted(obedient)
+    async with serving(model) as client:
+        first = await Chat(client).say("$ echo one > output/a")
+    shutil.copytree(next(tmp_path.glob("runs/*")), tmp_path / "runs/00-mine")
+    async with serving(model, {"runs": 2}) as client:
+        for _ in range(3):
+            await Chat(client).say("Give a 5-word-or-less title for the conversation.")
+        assert (await replace(first, client=client).say(LOOK)).text == "one new"
+    assert (len(list(tmp_path.glob("runs/*"))), (tmp_path / "runs/00-mine").exists()) == (3, True)
+
+
+async def test_the_model_is_told_when_a_reply_of_its_own_is_no_longer_kept(serve, scripted):
+    model = scripted(obedient)
+    chat = Chat(await serve(model, {"runs": 1, "links": "http://chat.example"}))
+    first = await chat.say("$ echo one > output/a")
+    await chat.say("Another conversation.")
+    await first.say("And?")
+    assert "is gone, and its files with it" in model.told()
+
+
+@pytest.mark.parametrize("keeping", [{}, NOT_KEPT])
+async def test_a_large_file_that_stays_the_same_is_neither_copied_nor_listed_again(serve, scripted, tmp_path, keeping):
+    first = await Chat(await serve(scripted(obedient), keeping)).say("$ yes | head -c 2M > output/e; touch output/gone")
+    second = await first.say("$ rm output/gone; echo Here")
+    copies = list(tmp_path.glob("runs/*/files/*"))
+    assert (second.files, len(copies), len({path.stat().st_ino for path in copies})) == ((), 3, 2)
+    assert (await second.say("$ echo more >> output/e")).files == ("e",)
+    assert sorted(path.stat().st_size for path in tmp_path.glob("runs/*/files/e")) == [2**21, 2**21, 2**21 + 5]
+
+
+async def test_what_a_background_job_makes_between_requests_comes_with_the_next(serve, scripted, sandboxes):
+    first = await Chat(await serve(scripted(obedient))).say("$ echo old > output/a; touch -d 2020-01-01 output/a")
+    await sandboxes[0].write("/testbed/output/a", b"new\n")
+    second = await first.say("Is it ready?")
+    await second.say("Thanks.")
+    assert (second.files, (await second.say(LOOK)).text) == (("a",), "new new")
+
+
+async def test_what_the_model_puts_beside_the_inputs_lasts_and_keeps_its_name(serve, scripted):
+    first = await Chat(await serve(scripted(obedient), NOT_KEPT)).say("$ mkdir input/data; echo mine > input/data/a")
+    second = await first.say("$ cat input/data/a input/data-2; rm -r input", attachment("data", b"yours"))
+    assert (second.text, (await second.say("$ ls input")).text) == ("mine\nyours", "[No output.]")
+
+
+async def test_a_response_is_not_gone_on_from_with_other_inputs(serving, scripted, tmp_path):
+    (tmp_path / "notes.txt").touch()
+    async with serving(scripted(obedient), inputs=[tmp_path / "notes.txt"]) as client:
+        first = await client.responses.create(model="any", input="$ date > input/notes.txt")
+    async with serving(scripted(obedient)) as client:
+        with pytest.raises(openai.BadRequestError, match="no such response"):
+            await client.responses.create(model="any", input="And?", previous_response_id=first.id)
+
+
 async def test_a_damaged_run_folder_costs_the_files_and_not_the_conversation(serve, scripted, tmp_path):
     first = await Chat(await serve(scripted(obedient))).say("$ echo one > output/a")
     next(tmp_path.glob("runs/*/events.jsonl")).write_text("damaged\n")
@@ -172,10 +226,11 @@ async def test_under_a_policy_progress_holds_nothing_that_it_has_not_passed(serv
 
 
 async def test_a_conversation_that_was_stored_in_format_1_goes_on(serve, scripted, tmp_path):
-    shutil.copytree(Path(__file__).parent / "served-v1", tmp_path / "runs/earlier")
+    served = json.loads((sample := Path(__file__).parent / "served-v1").joinpath("served.json").read_text())
+    shutil.copytree(sample, tmp_path / "runs" / served["name"])
     asked = [attachment("b", b"attached\n"), {"type": "text", "text": "$ echo made | tee output/a"}]
     history = {"role": "user", "content": asked}, {"role": "assistant", "content": "made"}
     client = await serve(scripted(obedient))
     assert (await Chat(client, history, "ann").say(LOOK)).text == "made attached new"
-    (file_id,) = json.loads((tmp_path / "runs/earlier/served.json").read_text())["files"]
+    (file_id,) = served["files"]
     assert (await client.files.content(file_id)).content == b"made\n"

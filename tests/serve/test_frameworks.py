@@ -126,6 +126,16 @@ async def test_a_long_result_is_also_a_file(serve, scripted, size):
     assert ("/testbed/input/price.txt" in model.told(1), len(model.told(1)) < 4_000) == (True, True)
 
 
+async def test_a_handover_to_another_agent_keeps_the_computer_and_another_user_does_not_get_it(serve, scripted):
+    model = scripted(bash("touch output/a"), price("a"), *[bash("ls output"), echo] * 2)
+    client = await serve(model)
+    first = await complete(client, False, messages=[{"role": "system", "content": "One."}, *GO], tools=[PRICE])
+    messages = with_results([{"role": "system", "content": "Two."}, *GO], first, "Handed over.")
+    replies = [await complete(client, False, messages=messages, user=user) for user in ("", "another")]
+    assert [reply.choices[0].message.content for reply in replies] == ["a", "[No output.]"]
+    assert model.requests[2]["messages"][0]["content"].endswith(".\n\nTwo.")
+
+
 async def test_calls_in_a_history_from_elsewhere_reach_the_model(serve, scripted):
     called = {"id": "call_1", "type": "function", "function": {"name": "price", "arguments": "{}"}}
     messages = [
@@ -146,7 +156,8 @@ async def test_parse_gets_bare_json_that_fits_and_no_links(serve, scripted, stre
     client = await serve(model, {"links": "http://chat.example"})
     reply = await complete(client, streamed, messages=GO, response_format=Total)
     assert reply.choices[0].message.parsed == Total(units=7)
-    assert (await respond(client, streamed, input="Go.", text_format=Total)).output_parsed == Total(units=7)
+    response = await respond(client, streamed, input="Go.", text_format=Total)
+    assert (response.output_parsed, response.text.format.name) == (Total(units=7), "Total")
 
 
 async def test_a_schema_holds_for_its_own_request_alone(serve, scripted):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sandloop.serve.chat.asking import Message, Question
-from sandloop.serve.chat.frontends import is_errand
+from sandloop.serve.chat.conversations.frontends import is_errand
 from tests.scripted import Say, bash
 from tests.serve.talking import Chat, obedient
 
@@ -60,6 +60,20 @@ async def test_excerpts_keep_two_people_apart_whose_histories_have_nothing_else_
         assert (await Chat(chat.client, (asked, ann.messages[1])).say("$ ls output")).text == "[No output.]"
 
 
+async def test_people_who_share_an_upload_and_differ_only_in_their_memories_stay_apart(serve, scripted):
+    model = scripted(bash("echo Ann > output/me"), "Done.", bash("echo Bob > output/me"), "Done.", obedient)
+    client = await serve(model)
+    asked = f'<attached_files>\n<file type="file" id="{"0" * 36}"/>\n</attached_files>\n\nSave my name.'
+    systems = [{"role": "system", "content": f"<memory_context>{name}</memory_context>"} for name in ("A", "B", "A2")]
+    ann, bob = [await Chat(client, (system,)).say(asked) for system in systems[:2]]
+    changed = Chat(client, (systems[2], *ann.messages[1:]))
+    assert [(await chat.say("$ cat output/* 2>&-; true")).text for chat in (ann, bob, changed)] == [
+        "Ann",
+        "Bob",
+        "[No output.]",
+    ]
+
+
 async def test_a_conversation_outlasts_a_change_in_the_front_ends_memories(serve, scripted):
     model = scripted(obedient)
     chat = await Chat(await serve(model, {"links": "http://chat.example"})).say("$ touch output/a")
@@ -74,7 +88,8 @@ async def test_a_conversation_outlasts_a_change_in_the_front_ends_memories(serve
     ("text", "expected"),
     [
         ("Provide a concise, 5-word-or-less title for the conversation.\n\nConversation:\nUser: Hi", True),
-        ("### Task:\nCount the words in this.", False),
+        ("### Task:\nCount the tags in the input folder.\n\n#### Output:", False),
+        ("### Task:\nCount the words.\n<chat_history>Hi</chat_history>", False),
         (f"{excerpts('A.')}Sum up <chat_history>Hi</chat_history>", False),
     ],
 )

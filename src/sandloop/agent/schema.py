@@ -1,6 +1,7 @@
 """A typed result: the form that the answer must have, and a toolbox that holds the model to it."""
 
 import json
+import math
 import os
 import re
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
@@ -44,7 +45,7 @@ class Schema:
         problem = None
         for text in _candidates(answer.strip()):
             try:
-                json.loads(text, parse_constant=_refuse)
+                json.loads(text, parse_constant=_refuse, parse_float=_finite)
             except (ValueError, RecursionError) as error:
                 problem = error
             else:
@@ -65,6 +66,10 @@ def _candidates(answer: str) -> Iterator[str]:
 
 def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is no number of JSON's")
+
+
+def _finite(number: str) -> float:
+    return float(number) if math.isfinite(float(number)) else _refuse(number[:40])
 
 
 def _from_type(kind: Any) -> Schema:
@@ -118,6 +123,8 @@ def _from_json_schema(given: Any, source: str) -> Schema:
             errors = list(islice(validator.iter_errors(value), MOST_PROBLEMS))
         except RecursionError:
             raise MisfitError("it is nested too deeply") from None
+        except OverflowError:
+            raise MisfitError("it holds a number that is too large") from None
         if errors:
             raise MisfitError("; ".join(placed(error.absolute_path, error.message) for error in errors))
         return value
@@ -126,8 +133,8 @@ def _from_json_schema(given: Any, source: str) -> Schema:
 
 
 def _references(value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and isinstance(value.get("$ref"), str):
-        yield value["$ref"]
+    if isinstance(value, dict):
+        yield from (value[key] for key in ("$ref", "$dynamicRef") if isinstance(value.get(key), str))
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         yield from _references(item)
 

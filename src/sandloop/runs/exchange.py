@@ -5,13 +5,13 @@ number of times.
 """
 
 import asyncio
-import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from sandloop.agent import prompts
 from sandloop.agent.conversation import Conversation
 from sandloop.agent.loop import Agent
 from sandloop.agent.tools.arguments import tools_of
@@ -32,7 +32,7 @@ from sandloop.sandbox.files.git.bases import ORIGINALS
 from sandloop.sandbox.files.mirror import Mirror
 from sandloop.store.run import Result
 from sandloop.store.served import ATTACHMENTS, attachments_in
-from sandloop.store.writing import draft_of
+from sandloop.store.writing import draft_of, share
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,15 +43,17 @@ class Brought:
     offer: Offer = Offer()
     is_resumed: bool = False  # It ends with the results of calls, so its task is in the history already.
     has_answer_file: bool = False  # One that was written before those calls, and so is this turn's.
+    has_lost_work: bool = False  # Its history has replies whose run folders are gone.
     has_sandbox: bool = False  # The start's opening gives the one that the earlier run has left running.
 
 
 class Exchange(Session):
     """Open it with `async with`, and call `arun()` once. Its sandbox starts when the model first needs it."""
 
-    def __init__(self, start: Start, brought: Brought, on_event: AnyListener) -> None:
+    def __init__(self, start: Start, brought: Brought, on_event: AnyListener, on_folder: Callable[[], None]) -> None:
+        """`on_folder` is called as soon as there is a run folder."""
         self._prepare(start, on_event)
-        self._brought = brought
+        self._brought, self._on_folder = brought, on_folder
         self._attached: Mirror | None = None
 
     @property
@@ -67,9 +69,10 @@ class Exchange(Session):
         result = await super().arun(task)
         if self._attached:
             await finish(self._attached.update(verify=False))
-        elif (earlier := self._start.earlier) and self._recorder and not self._recorder.box:
-            with suppress(OSError):  # They only help with merging.
-                shutil.copytree(earlier.folder / ORIGINALS, self._folder / ORIGINALS, copy_function=_link)
+        elif earlier := self._start.earlier:
+            source, target = earlier.folder / ORIGINALS, self._folder / ORIGINALS
+            with suppress(OSError):  # A sandbox would have saved them. They only help with merging.
+                await finish(asyncio.to_thread(lambda: shutil.copytree(source, target, copy_function=share)))
         return result
 
     def _brief(self) -> tuple[System, History]:
@@ -85,9 +88,9 @@ class Exchange(Session):
         if not start.earlier:
             self._note = self._briefing.inputs * any(isinstance(message, User) for message in history)
         elif brought.attachments and not brought.is_resumed:
-            self._note = Briefing(
-                replace(settings, sandbox=replace(settings.sandbox, inputs=())), brought.attachments
-            ).inputs
+            without_inputs = replace(settings, sandbox=replace(settings.sandbox, inputs=()))
+            self._note = Briefing(without_inputs, brought.attachments).inputs
+        self._note = f"{prompts.FORGOTTEN * brought.has_lost_work}\n\n{self._note}".strip()
         return system, history
 
     def _message(self, task: str | None) -> User | None:
@@ -95,6 +98,7 @@ class Exchange(Session):
 
     async def _open_parts(self, stack: AsyncExitStack, recorder: Recorder) -> Agent:
         settings, brought = self._settings, self._brought
+        self._on_folder()
         await self._keep_attachments()
         later = await stack.enter_async_context(AsyncExitStack())
         outside = await parts.open_outside(settings, stack, recorder.emit)
@@ -128,37 +132,28 @@ class Exchange(Session):
         news, earlier = await super()._open_sandbox(stack, recorder), self._start.earlier
         box = recorder.box
         assert box
-        stack.callback(box.forget_run, self._folder)
-        if attached := attachments_in(self._folder):
-            is_there = self._brought.has_sandbox
-            lacking = {name: attached[name] for name in self._brought.attachments} if is_there else attached
-            if lacking:
-                await box.import_files(box.spec.folders.input_dir, lacking)
-            kept = self._folder / ATTACHMENTS
-            self._attached = await box.mirror_beside_inputs(kept, draft_of(kept))
+        folder, kept = box.spec.folders.input_dir, self._folder.absolute() / ATTACHMENTS
+        self._attached = box.mirror_of(folder, kept, draft_of(kept), beside_inputs=True)
+        if self._brought.has_sandbox and self._brought.attachments:
+            await box.import_files(folder, {name: kept / name for name in self._brought.attachments})
+        elif not self._brought.has_sandbox and (every := attachments_in(self._folder)):
+            await box.import_files(folder, every)
+            await self._attached.take_as_copied()
         replies = (each for each in (earlier.history if earlier else ()) if isinstance(each, Reply))
         has_worked = any(call.name in (BASH, EDITOR) for reply in replies for call in reply.calls)
         return news if has_worked else box.remarks
 
     async def _keep_attachments(self) -> None:
-        """In the run folder, as the model has left them. That lets a new sandbox have them too."""
+        """The run folder holds all that lies beside the inputs, as the model has left it, for a new sandbox."""
         earlier, folder = self._start.earlier, self._folder / ATTACHMENTS
 
         def keep(attachments: Mapping[str, bytes | Path]) -> None:
             for name, source in attachments.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                _link(source, folder / name) if isinstance(source, Path) else (folder / name).write_bytes(source)
+                share(source, folder / name) if isinstance(source, Path) else (folder / name).write_bytes(source)
 
         try:
             if every := {**(attachments_in(earlier.folder) if earlier else {}), **self._brought.attachments}:
                 await finish(asyncio.to_thread(keep, every))
         except OSError as error:
             raise SaveError(f"the attachments could not be saved in {folder}: {error.strerror}") from error
-
-
-def _link(source: str | Path, target: str | Path) -> None:
-    """These files are replaced and never written over, so all the folders of a conversation can share one copy."""
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy(source, target)

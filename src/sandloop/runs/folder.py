@@ -20,7 +20,8 @@ from sandloop.sandbox.files.git.bases import ORIGINALS
 from sandloop.sandbox.workspace import Workspace
 from sandloop.store.locks import mark_in_use
 from sandloop.store.run import COMMITS, EVENTS, FILES, PATCH, RESULT, TRACEBACK, Result, bundle_of
-from sandloop.store.writing import DRAFT_SUFFIX, Rewritten, replacing, write_atomically
+from sandloop.store.served import ATTACHMENTS, SERVED
+from sandloop.store.writing import DRAFT_SUFFIX, Rewritten, replacing, share, write_atomically
 
 _FILE_DRAFT = f".file{DRAFT_SUFFIX}"
 
@@ -56,19 +57,25 @@ class RunFolder:
             return f"{self.path / EVENTS} was moved or deleted during the run"
         return f"in {self.path}, {'; '.join(self._failures.values())}" if self._failures else None
 
-    def start_from(self, files: Mapping[str, Path], patch: bytes, bundles: Mapping[str, Path]) -> None:
+    def start_from(
+        self, files: Mapping[str, Path], patch: bytes, bundles: Mapping[str, Path], *, shared: bool = False
+    ) -> None:
         """Take over an earlier run's work. That comes before the first event, which makes this a run to go on from."""
         try:
             for name, source in files.items():
                 (self._at / FILES / name).parent.mkdir(parents=True, exist_ok=True)
                 with replacing(self._at / FILES / name, self._at / _FILE_DRAFT) as draft:
-                    shutil.copy(source, draft)
+                    (share if shared else shutil.copy)(source, draft)
             self._patch.write([patch] if patch else [])
             self._keep_commits({name: source.read_bytes() for name, source in bundles.items()})
         except OSError as error:
             self.discard()
             raise UsageError(f"cannot copy the earlier run's files to {self.path}: {error}; mend that") from None
         self.files, self.patch_bytes = sorted(files), len(patch)
+
+    async def take_as_collected(self, box: Workspace) -> None:
+        """For a sandbox that has just been given the files which the folder started from."""
+        await box.mirror_of(box.spec.folders.output_dir, self._at / FILES, self._at / _FILE_DRAFT).take_as_copied()
 
     def forget_files(self) -> None:
         shutil.rmtree(self._at / FILES)
@@ -160,10 +167,10 @@ class RunFolder:
     def discard(self) -> None:
         """Take back what was made, for a run that was refused before it began."""
         self.close()
-        for name in (FILES, COMMITS, ORIGINALS):
+        for name in (FILES, COMMITS, ORIGINALS, ATTACHMENTS):
             shutil.rmtree(self._at / name, ignore_errors=True)
         with suppress(OSError):
-            for name in (EVENTS, PATCH, _FILE_DRAFT):
+            for name in (EVENTS, PATCH, SERVED, _FILE_DRAFT):
                 (self._at / name).unlink(missing_ok=True)
             for folder in self._new_folders:
                 folder.rmdir()

@@ -1,7 +1,7 @@
 """Brings a model, its tools and a run folder together for one conversation."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -138,7 +138,7 @@ class Session(Generic[Typed]):
         passwords = (each for server in (settings.mcp or {}).values() for each in server.secrets())
         folder = RunFolder(self._folder, secrets_of(settings.model), passwords)
         if earlier:
-            folder.start_from(dict(earlier.output_files()), self._patch, earlier.bundles())
+            folder.start_from(dict(earlier.output_files()), self._patch, earlier.bundles(), shared=start.shares_files)
             earlier.clear_drafts()
         self._recorder = recorder = Recorder(folder, self._relay, settings.schema, one_of_many=bool(start.model))
         async with AsyncExitStack() as stack:
@@ -207,6 +207,7 @@ class Session(Generic[Typed]):
             ]
             if made := dict(output_files(self._folder)):
                 await box.import_files(box.spec.folders.output_dir, made)
+                await recorder.folder.take_as_collected(box)
             with earlier.naming_damage():
                 await box.apply_input_patch(self._patch, earlier.folder)
             if kept:
@@ -215,6 +216,8 @@ class Session(Generic[Typed]):
             for name, bundle in earlier.bundles().items():
                 recorder.emit(Notice(sentence := await box.commits.redo(name, bundle)))
                 news.append(f"({sentence})")
+        elif self._start.shares_files:
+            box.move_mirrors(earlier.folder, self._folder)
         else:
             recorder.folder.forget_files()  # The sandbox may have lost some of them since.
         await recorder.folder.collect(box)  # So that it knows which files are the sandbox's.
@@ -340,16 +343,12 @@ async def attempted(
 
 
 @asynccontextmanager
-async def attempting(
-    session: Session, on_open: Callable[[], None] | None = None
-) -> AsyncIterator[tuple[Result, Workspace | None]]:
+async def attempting(session: Session) -> AsyncIterator[tuple[Result, Workspace | None]]:
     """As `attempted`, for a session that is made already."""
     stack = AsyncExitStack()
     try:
         try:
             await stack.enter_async_context(session)
-            if on_open:
-                on_open()
             await session.arun()
         except Exception as error:
             if session.result is None or isinstance(error, UsageError) or error is session._relay.failure:

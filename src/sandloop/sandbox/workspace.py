@@ -145,11 +145,7 @@ class Workspace(FullSandbox):
 
         With `verify`, copies that someone has removed are made again.
         """
-        if destination not in self._mirrors:
-            folder = posixpath.normpath(self._absolute(folder))
-            inputs = self.spec.folders.input_dir.removeprefix(f"{folder}/")  # A prompt file may put them inside.
-            self._mirrors[destination] = Mirror(self._files, folder, destination, draft, {inputs})
-        mirror = self._mirrors[destination]
+        mirror = self.mirror_of(folder, destination, draft)
         async with self._saving:
             await finish(mirror.update(verify=verify))
         # A name that the host cannot store is the model's doing. A full disk is a failure.
@@ -157,19 +153,23 @@ class Workspace(FullSandbox):
         reason = next((error.strerror for error in failed.values()), None)
         return Exported(mirror.names, reason and f"{listing(sorted(failed))} could not be written ({reason})")
 
-    async def mirror_beside_inputs(self, destination: Path, draft: Path) -> Mirror:
-        """For the files in the input folder that are no input. `destination` holds them as they are now."""
-        inputs, output = self.spec.folders.input_dir, self.spec.folders.output_dir
-        skip = {output.removeprefix(f"{inputs}/"), *(given.name for given in self.spec.inputs)}
-        mirror = Mirror(self._files, inputs, destination, draft, skip)
-        await mirror.take_as_copied()
-        return mirror
+    def mirror_of(self, folder: str, destination: Path, draft: Path, *, beside_inputs: bool = False) -> Mirror:
+        """`beside_inputs` is for the input folder, and leaves the inputs themselves out."""
+        if destination not in self._mirrors:
+            folder, folders = posixpath.normpath(self._absolute(folder)), self.spec.folders
+            # A prompt file may put either of the two folders inside the other.
+            skip = {(folders.output_dir if beside_inputs else folders.input_dir).removeprefix(f"{folder}/")}
+            skip |= {given.name for given in self.spec.inputs if beside_inputs}
+            self._mirrors[destination] = Mirror(self._files, folder, destination, draft, skip)
+        return self._mirrors[destination]
 
-    def forget_run(self, folder: Path) -> None:
-        """Drop what is known of the copies in a run folder that is finished."""
-        folder = folder.absolute()
-        self._mirrors = {path: each for path, each in self._mirrors.items() if path.parent != folder}
-        self._with_originals = {path: each for path, each in self._with_originals.items() if path.parent != folder}
+    def move_mirrors(self, earlier: Path, run: Path) -> None:
+        """From one run's folder to that of the next, which has been given the same files."""
+        earlier, run = earlier.absolute(), run.absolute()
+        for destination in [path for path in self._mirrors if path.parent == earlier]:
+            self._mirrors[run / destination.name] = mirror = self._mirrors.pop(destination)
+            mirror.move(run)
+        self._with_originals = {path: each for path, each in self._with_originals.items() if path.parent != earlier}
 
     async def export(self, folder: str, destination: Path) -> list[str]:
         """Copy out a folder's regular files, and give their relative paths."""

@@ -19,7 +19,11 @@ class Served:
     """It is written when the run starts, which marks the folder as the server's, and again with the reply."""
 
     id: str
+    name: str  # The folder's. A copy under another is the user's own.
+    inputs: tuple[str, ...]  # The server's, which alone its patch fits.
+    is_errand: bool = False  # A front end's request of its own, such as for a title.
     key: str | None = None  # The digest of the conversation up to the reply. None if there was no reply.
+    loose_key: str | None = None  # The same, without what clients change between requests.
     instructions: tuple[str, ...] = ()  # The client's system messages so far.
     calls: tuple[str, ...] = ()  # The ids under which the client got the calls that wait for it, in their order.
     files: dict[str, str] = field(default_factory=dict)  # By id, the names that the reply lists.
@@ -44,7 +48,7 @@ def read_served(folder: Path) -> Served | None:
 def served_in(out: Path) -> Iterator[tuple[Path, Served]]:
     """The oldest first."""
     for folder in sorted(out.iterdir()) if out.is_dir() else ():
-        if not folder.is_symlink() and (served := read_served(folder)):
+        if not folder.is_symlink() and (served := read_served(folder)) and served.name == folder.name:
             yield folder, served
 
 

@@ -45,6 +45,14 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft.write_bytes(data)
 
 
+def share(source: str | Path, target: str | Path) -> None:
+    """A copy that takes no room, where that can be had. It is for files that are replaced and never written over."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
 def append_whole(path: Path, line: bytes) -> None:
     """Add a line. If the disk takes only a part, that is taken back, so that the next line is not joined to it."""
     with path.open("ab", buffering=0) as file:

@@ -28,6 +28,10 @@ class Mirror:
     def names(self) -> list[str]:
         return sorted({_storable(name) for name in self._sizes})
 
+    def move(self, run: Path) -> None:
+        """To the folder of the same name in another run's, which holds the same files."""
+        self._destination, self._draft = run / self._destination.name, run / self._draft.name
+
     async def take_as_copied(self) -> None:
         """For a destination that has been given the same files by other means."""
         self._seen = seen = await self._machine.survey(self._folder, self._skip)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import posixpath
+import re
 import secrets
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -19,11 +20,12 @@ from sandloop.runs.options.settings import RunSettings
 from sandloop.runs.session import attempting
 from sandloop.serve.chat import links
 from sandloop.serve.chat.asking import Answer, Message, Question, RefusalError, Stored
-from sandloop.serve.chat.planning import ANSWER_FILE, Place, Plan, place_of, plan
+from sandloop.serve.chat.conversations import frontends
+from sandloop.serve.chat.conversations.planning import ANSWER_FILE, Place, Plan, place_of, plan
+from sandloop.serve.chat.conversations.replies import Replies, digests, file_id
+from sandloop.serve.chat.conversations.sandboxes import Lease, Sandboxes
 from sandloop.serve.chat.progress import Progress
-from sandloop.serve.chat.replies import Replies, digests, file_id
 from sandloop.serve.chat.sampling import AsAsked, stopped
-from sandloop.serve.chat.sandboxes import Lease, Sandboxes
 from sandloop.serve.chat.uploads import Uploads
 from sandloop.store.run import Result
 from sandloop.store.served import Served
@@ -44,6 +46,7 @@ class Service:
         self.name = settings.model.model
         self.uploads = Uploads()
         self._settings, self._model, self._links, self._on_event = settings, model, keeping.links, on_event
+        self._inputs = tuple(map(str, settings.sandbox.inputs))
         self._replies = Replies(out, keeping.runs)
         self._sandboxes = Sandboxes(keeping.idle_time, keeping.idle_sandboxes)
 
@@ -65,7 +68,8 @@ class Service:
         return file
 
     async def answer(self, reply_id: str, question: Question, progress: Progress) -> Answer:
-        place, folder = place_of(question, self._settings, self._replies), self._replies.new_folder()
+        place, folder = place_of(question, self._inputs, self._replies), self._replies.new_folder()
+        begun = Served(reply_id, folder.name, self._inputs, frontends.is_errand(question))
         with ExitStack() as using:
             for needed in (folder, *([place.after.folder] if place.after else ())):
                 using.enter_context(self._replies.using(needed))
@@ -75,15 +79,15 @@ class Service:
             earlier = planned.start.earlier
             lease, is_kept = self._sandboxes.take(earlier.folder if earlier else None), False
             try:
-                exchange = self._exchange(question, planned, folder, lease, progress)
-                async with attempting(exchange, lambda: self._replies.save(folder, Served(reply_id))) as (result, _):
+                exchange = self._exchange(question, planned, folder, lease, progress, begun)
+                async with attempting(exchange) as (result, _):
                     pass
                 self._on_event(
                     Notice(f"{folder}: {result.error or result.stop_reason}", "warning" if result.error else "info")
                 )
                 if result.stop_reason == "error":
                     raise RefusalError(502, result.error or "the run failed")
-                answer = await self._record(reply_id, question, place, planned, result, exchange.calls)
+                answer = await self._record(begun, question, place, planned, result, exchange.calls)
                 is_kept = _may_idle(exchange.policy)
                 return answer
             except (UsageError, OSError) as error:  # The server's own inputs, policy or folder have changed under it.
@@ -94,15 +98,18 @@ class Service:
                 using.close()
                 await finish(self._trim(folder))
 
-    def _exchange(self, question: Question, planned: Plan, folder: Path, lease: Lease, progress: Progress) -> Exchange:
+    def _exchange(
+        self, question: Question, planned: Plan, folder: Path, lease: Lease, progress: Progress, begun: Served
+    ) -> Exchange:
         model = AsAsked(self._model, question.sampling, self._settings.model.max_reply_tokens)
         start = replace(planned.start, out=folder, model=model, opening=lease.open)
-        exchange = Exchange(start, replace(planned.brought, has_sandbox=bool(lease.box)), progress)
+        brought = replace(planned.brought, has_sandbox=bool(lease.box))
+        exchange = Exchange(start, brought, progress, lambda: self._replies.save(folder, begun))
         progress.begin(is_governed=bool(exchange.policy.ban or exchange.policy.judges))
         return exchange
 
     async def _record(
-        self, reply_id: str, question: Question, place: Place, planned: Plan, result: Result, waiting: list[Call]
+        self, begun: Served, question: Question, place: Place, planned: Plan, result: Result, waiting: list[Call]
     ) -> Answer:
         """Word the reply, and store it under the history that the client will send back."""
         calls = tuple(
@@ -112,25 +119,22 @@ class Service:
         now = await asyncio.to_thread(digests, result.folder, result.files) if result.files else {}
         is_structured = bool(planned.start.settings.schema)
         text = _bare(result) if question.schema and not calls else stopped(result.answer, question.sampling.stop)
-        # The person may have asked for an earlier file again.
-        named = (
-            name for name in now if now[name] != told.get(name) or (not calls and posixpath.basename(name) in text)
-        )
-        ids = {name: file_id(reply_id) for name in named}
+        listed = (name for name in now if now[name] != told.get(name) or (not calls and _names(text, name)))
+        ids = {name: file_id(begun.id) for name in listed}
         files = [{"id": each, "name": name} for name, each in ids.items()]
         if self._links and not (calls or is_structured):
-            ids |= {links.ARCHIVE: file_id(reply_id)} if len(ids) > links.MOST_LINKS else {}
+            ids |= {links.ARCHIVE: file_id(begun.id)} if len(ids) > links.MOST_LINKS else {}
             linked = {name: each for name, each in ids.items() if name != ANSWER_FILE or ANSWER_FILE in text}
             text = links.with_links(text, linked, self._links, planned.start.settings.chosen_prompt.folders.output_dir)
         place.identity.add(Message("assistant", (text,), calls))
-        by_id = {each: name for name, each in ids.items()}
-        served = Served(
-            reply_id,
-            place.identity.key,
-            planned.instructions,
-            tuple(call.id for call in calls),
-            by_id,
-            told if calls else now,
+        served = replace(
+            begun,
+            key=place.identity.keys.exact,
+            loose_key=place.identity.keys.loose,
+            instructions=planned.instructions,
+            calls=tuple(call.id for call in calls),
+            files={each: name for name, each in ids.items()},
+            told=told if calls else now,
         )
         self._replies.save(result.folder, served)
         return Answer(text, calls, result.stop_reason, result.usage, files)
@@ -141,6 +145,12 @@ class Service:
         for folder in surplus:
             self._sandboxes.end(folder)
             await self._replies.remove(folder)
+
+
+def _names(text: str, file: str) -> bool:
+    """As when the person has asked for an earlier file again. A name without a suffix may be any word."""
+    name = posixpath.basename(file)
+    return "." in name and name in text and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?!\w)", text, re.ASCII))
 
 
 def _bare(result: Result) -> str:

@@ -72,9 +72,11 @@ class Body(BaseModel, extra="allow"):
         named = {function.name: function for function in functions}
         if len(named) < len(functions):
             raise RefusalError(400, "two tools have the same name; rename one", param="tools")
-        if (choice == "required" and not named) or not named.keys() >= set(allowed or ()):
+        if (choice == "required" and (not named or allowed == [])) or not named.keys() >= set(allowed or ()):
             raise RefusalError(400, "`tool_choice` asks for a tool that `tools` lacks", param="tool_choice")
-        chosen = [] if choice == "none" else [named[name] for name in dict.fromkeys(allowed or named)]
+        chosen = (
+            [] if choice == "none" else [named[name] for name in dict.fromkeys(named if allowed is None else allowed)]
+        )
         no_arguments = {"type": "object", "properties": {}}
         return Offer(
             tuple(Tool(each.name, each.description or "", each.parameters or no_arguments) for each in chosen),

@@ -24,7 +24,7 @@ class _AllowedTools(BaseModel):
     tools: list[_Tool]
 
 
-class _Format(BaseModel):
+class _Format(BaseModel, extra="allow"):
     type: Literal["text", "json_object", "json_schema"] = "text"
     name: str | None = None
     described: Json | None = Field(None, alias="schema")
@@ -170,7 +170,8 @@ class Responding(Wire):
 
     def _response(self, status: str, **more: Any) -> Json:
         echoed = ("instructions", "previous_response_id", "max_output_tokens", "temperature", "top_p", "tools", "user")
-        body = self._body.model_dump(include={*echoed, "tool_choice", "metadata"})
+        body = self._body.model_dump(include={*echoed, "tool_choice", "metadata", "reasoning"})
+        asked = self._body.text.model_dump(by_alias=True, exclude_none=True) if self._body.text else {}
         return {
             **body,
             "id": f"resp_{self.id}",
@@ -181,6 +182,7 @@ class Responding(Wire):
             "error": None,
             "incomplete_details": None,
             "output": [],
+            "text": {"format": {"type": "text"}} | asked,
             "tools": body["tools"] or [],
             "tool_choice": body["tool_choice"] or "auto",
             "parallel_tool_calls": self.question.offer.parallel,

@@ -6,6 +6,7 @@ from sandloop.serve.chat.asking import Question
 
 _TASK = "### Task:"  # How each of Open WebUI's own prompts begins.
 _EXCERPTS_END = "</context>"
+_ERRAND = re.compile(rf"{_TASK}\n.{{0,120}}(title|tags|follow-up|send next|search queries|autocompletion|image gen)")
 _TITLE = re.compile(r"5-word-or-less title for the conversation")  # LibreChat's.
 _UPLOAD = re.compile(r'<attached_files>\s*<file type="\w+" id="[0-9a-f-]{36}"')
 _UPLOADS = re.compile(r"\A<attached_files>.*?</attached_files>\s*", re.DOTALL)
@@ -22,8 +23,7 @@ def is_errand(question: Question) -> bool:
         return False
     text = said[0].text.strip()
     is_text = all(isinstance(part, str) for part in said[0].parts)
-    quotes_a_chat = text.startswith(_TASK) and text.endswith(("</chat_history>", "#### Output:"))
-    quotes_a_chat &= _EXCERPTS_END not in text.partition("<chat_history>")[0]  # Else a person's words follow those.
+    quotes_a_chat = bool(_ERRAND.match(text)) and "</chat_history>" in text
     return is_text and (quotes_a_chat or bool(_TITLE.search(text, 0, 200)))
 
 

@@ -12,11 +12,12 @@ from sandloop.runs.earlier import Earlier
 from sandloop.runs.exchange import Brought
 from sandloop.runs.options.settings import RunSettings
 from sandloop.runs.start import Start
-from sandloop.serve.chat import frontends, links
+from sandloop.serve.chat import links
 from sandloop.serve.chat.asking import Message, Question, RefusalError, Stored
-from sandloop.serve.chat.identity import Identity
-from sandloop.serve.chat.replies import Found, Replies
-from sandloop.serve.chat.unpacking import Unpacked
+from sandloop.serve.chat.conversations import frontends
+from sandloop.serve.chat.conversations.identity import Identity, is_ours
+from sandloop.serve.chat.conversations.replies import Found, Replies
+from sandloop.serve.chat.conversations.unpacking import Unpacked
 from sandloop.store.served import attachments_in
 
 ANSWER_FILE = "answer.txt"
@@ -39,19 +40,20 @@ class Plan:
     instructions: tuple[str, ...]  # Those that hold for the rest of the conversation.
 
 
-def place_of(question: Question, settings: RunSettings, replies: Replies) -> Place:
+def place_of(question: Question, inputs: tuple[str, ...], replies: Replies) -> Place:
+    """`inputs` are the server's."""
     if question.previous is not None:
-        if not (found := replies.with_id(question.previous)):
+        if not (found := replies.with_id(question.previous)) or found.served.inputs != inputs:
             raise _lost()
         identity = Identity(question.previous)
-    else:  # A patch fits only the inputs that it was made for.
-        found, identity = None, Identity(question.user, question.instructions, settings.sandbox.inputs)
-    keys = []
+    else:
+        found, identity = None, Identity([question.user, inputs], question.instructions)
+    replied = []
     for end, message in enumerate(question.messages, 1):
         identity.add(message)
-        keys += [(end, identity.key)] if message.role == "assistant" else []
-    for end, key in reversed(keys):
-        if latest := replies.with_key(key):
+        replied += [(end, identity.keys)] if message.role == "assistant" else []
+    for end, keys in reversed(replied):
+        if latest := replies.with_keys(keys):
             return Place(identity, latest, question.messages[end:])
     return Place(identity, found, question.messages)
 
@@ -88,14 +90,18 @@ def plan(
         task = last.text + frontends.advice(new[-1].text, question)
     else:
         history.append(last)
-        said = [each for each in (*(earlier.history if earlier else ()), *history) if task_in([each])]
-        task = task_in(said[-1:])
+        said = reversed([*(earlier.history if earlier else ()), *history])
+        task = next(filter(None, (task_in([each]) for each in said)), "")
     has_answer_file = bool(
         after and waiting and not isinstance(last, User) and ANSWER_FILE in after.served.files.values()
     )
-    brought = Brought(unpacked.files, question.offer, not isinstance(last, User), has_answer_file)
+    brought = Brought(
+        unpacked.files, question.offer, not isinstance(last, User), has_answer_file, any(map(is_ours, new))
+    )
     asked = next((message.text for message in reversed(question.messages) if message.role == "user"), "")
-    start = Start(settings, task=task, earlier=earlier, history=history, title=frontends.own_words(asked))
+    start = Start(
+        settings, task=task, earlier=earlier, history=history, title=frontends.own_words(asked), shares_files=True
+    )
     return Plan(start, brought, instructions)
 
 

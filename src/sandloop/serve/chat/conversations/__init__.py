@@ -1,0 +1,1 @@
+"""Finding a conversation again, and what it goes on from."""
