@@ -27,7 +27,11 @@ def lay_out_runs(root):
     events = [json.loads(line) for line in (SAMPLE_RUN / "events.jsonl").read_text().splitlines()]
     reply, call, result = events[2:5]
     result["text"] = "a line of output that is about as long as real ones are\n" * 40
-    steps = [[{**reply, "text": f"Now `step_{n}` needs **another** look."}, call, result] for n in range(1000)]
+    reply["reasoning"] = "- The **total** of `prices` is $x^2 + 1$, so the test of that part is what fails here.\n" * 8
+    source = "def total(basket):\n    return sum(price * count for price, count in basket)  # In cents.\n" * 15
+    edit = {"command": "create", "path": "prices.py", "file_text": source}
+    calls = call, call | {"name": "str_replace_editor", "arguments": json.dumps(edit)}
+    steps = [[{**reply, "text": f"Now `step_{n}` needs **another** look."}, calls[n % 2], result] for n in range(1000)]
     write_lines(root / "run/events.jsonl", [*events[:2], *(event for step in steps for event in step), *events[5:]])
     hunk = (
         "@@ -0,0 +1,500 @@\n" + "+    total = sum(price * count for price, count in basket)  # A line of code.\n" * 500

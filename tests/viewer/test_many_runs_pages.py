@@ -90,6 +90,9 @@ def test_rows_are_narrowed_and_searched_in_the_address(page, address):
     for query, wanted in {"q=GUESS": IDS[1:2], "q=double+4.": IDS[4:], "show=disagreeing": IDS[1:3]}.items():
         page.goto(f"{address('both')}?{query}")
         expect(ids).to_have_text(wanted)
+    page.locator("#groups").get_by_role("link", name="1").click()
+    expect(ids).to_have_text(IDS[1::2])
+    expect(page.get_by_label("Group")).to_have_value("1")
 
 
 def test_a_row_opens_all_its_runs_side_by_side(page, address):

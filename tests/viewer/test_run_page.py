@@ -11,12 +11,16 @@ import threading
 from contextlib import suppress
 
 import httpx2
+import openai
 import pytest
 from playwright.sync_api import expect
 
 import sandloop
+from sandloop.store.run import read_events
 from sandloop.store.verdict import Verdict
+from sandloop.viewer.endings import run_advice
 from tests.scripted import Say, Scripted, bash, editor, failure
+from tests.serve.launching import running
 from tests.viewer.helpers import MARKUP, TESTS, downloaded, exported, overflow
 
 ANSWER = r"""## Found
@@ -35,6 +39,7 @@ def f(): pass
 SITE = {
     "index.html": """<!doctype html><link rel=stylesheet href="site/a.css"><img id=picture src="a%20%231%25.svg">
         <img src="LEAK"><p id=sum></p><p id=reach></p><a href="site/next.html">Next</a>
+        <form onsubmit="event.preventDefault(); sum.textContent = 'sent'"><button>Send</button></form>
         <script type=module src="site/main.js"></script>""",
     "site/a.css": '@import "b.css";',
     "site/b.css": "#sum { color: rgb(1, 2, 3) }",
@@ -102,6 +107,12 @@ def root(tmp_path_factory, outside):
     ]
     make(root / "policy", "Mend the app.", *steps, inputs=[given / "app"], policy=given / "policy.yaml")
     make(root / "it's limited", "Count sheep.", lambda _: bash("echo baa"), max_steps=1, model="openai:other")
+    with (
+        Scripted("A.", "B.", "", "", "") as server,
+        sandloop.Session(out=root / "chat", mode="plain", **server.options) as chat,
+    ):
+        for fruit in ("Apples?", "Pears?", "Plums?"):
+            chat.run(fruit)
     make(root / "error", "Fail.", failure(401, "no such key"), mode="plain")
     shutil.copytree(TESTS / "runs/format-1", root / "other")
     shutil.copytree(TESTS / "training/sample-v1", root / "deeper/training")
@@ -143,6 +154,8 @@ def test_a_page_of_several_files_works_in_its_frame_and_reaches_nothing_else(pag
     expect(frame.locator("#picture")).to_have_js_property("naturalWidth", 7)
     expect(frame.locator("#reach")).to_have_text("isolated")
     expect(file.locator(".unloaded")).to_contain_text(f"Not loaded: {outside[0]}")
+    frame.get_by_role("button").click()
+    expect(frame.locator("#sum")).to_have_text("sent")
     frame.get_by_role("link").click()
     expect(frame.locator("#sum")).to_have_text("second")
     expect(frame.locator("#sum")).to_have_css("color", "rgb(1, 2, 3)")
@@ -187,11 +200,14 @@ def test_the_list_is_searched_and_filtered_in_its_address(page, url):
     assert page.url == f"{url}/?q=MENDED+app"
     page.get_by_role("searchbox").fill("")
     page.get_by_label("Status").select_option("max_steps")
-    expect(titles).to_have_text(["Count sheep."])
+    expect(titles).to_have_text(["Apples?", "Count sheep."])
     page.reload()
     expect(page.get_by_label("Status")).to_have_value("max_steps")
     page.goto(f"{url}/?model=openai:other")
     expect(titles).to_have_text(["Count sheep."])
+    for words, title in {"pears": "Apples?", "failed": "Fail."}.items():
+        page.goto(f"{url}/?q={words}")
+        expect(titles).to_have_text([title])
     page.goto(f"{url}/?kind=training")
     for key in ("j", "Enter"):
         page.keyboard.press(key)
@@ -248,6 +264,45 @@ def test_a_run_that_stopped_says_why_and_gives_the_command_that_goes_on(page, ur
     assert command == ["sandloop", "run", "--continue", str(root / "it's limited"), "--max-steps", "2"]
     page.goto(f"{url}/at/error")
     expect(page.locator("#advice .cause")).to_contain_text("no such key")
+    page.goto(f"{url}/at/chat")
+    expect(page.locator("#advice .cause")).to_have_text("the replies are empty")
+
+
+def test_the_advice_names_a_policy_that_must_be_given_again(root):
+    settings = next(read_events(root / "policy")).settings
+    assert f"Add --policy {settings['policy']} again" in run_advice(root, settings, None, refusals=0, warning="").cure
+
+
+def test_the_middle_of_a_long_run_is_searched_at_once_and_rendered_when_it_is_reached(page, url, root):
+    folder = shutil.copytree(root / "other", root / "deeper/long")
+    lines = (folder / "events.jsonl").read_text().splitlines(keepends=True)
+    steps = (
+        json.dumps(json.loads(lines[2]) | {"text": f"**Word{n}**"}) + "\n" + "".join(lines[3:5]) for n in range(1, 200)
+    )
+    (folder / "events.jsonl").write_text("".join([*lines[:2], *steps, *lines[5:]]))
+    page.goto(f"{url}/at/deeper/long")
+    expect(page.locator("#step-100 .body > .prose")).to_have_text("**Word100**")
+    page.get_by_role("searchbox").fill("word100")
+    expect(page.locator("#steps .block:visible strong")).to_have_text(["Word100"])
+    page.goto(f"{url}/at/deeper/long#step-140")
+    expect(page.locator("#step-140 strong")).to_be_in_viewport()
+
+
+def test_a_served_request_says_that_it_handed_a_call_over_and_the_next_leads_back_to_it(page, url, root, scripted):
+    model = scripted(Say(calls=[("price", {})]), "It is 3.")
+    with running("serve", *model.flags, "--network", "off", "-o", "deeper", cwd=root) as (_, address):
+        client = openai.OpenAI(base_url=address, api_key="none")
+        first = client.responses.create(
+            model="any", input="Cost of tea?", tools=[{"type": "function", "name": "price"}]
+        )
+        result = {"type": "function_call_output", "call_id": first.output[0].call_id, "output": "three"}
+        client.responses.create(model="any", input=[result], previous_response_id=first.id)
+    page.goto(f"{url}/?q=tea+3.")
+    page.locator(".entry .title").click()
+    page.get_by_role("searchbox").fill("three")
+    expect(page.locator(".block:visible .result")).to_have_text("three")
+    page.get_by_role("link", name="The request before this").click()
+    expect(page.locator("#advice h2")).to_have_text("Handed to the client")
 
 
 def test_a_run_that_is_killed_stops_saying_that_it_runs(page, url, root, scripted):

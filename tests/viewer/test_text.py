@@ -27,7 +27,8 @@ def parsed(markup):
 @given(texts)
 def test_no_text_gives_a_script_a_handler_or_a_load(text):
     setter = Typesetter()
-    for markup in (setter.prose(text), setter.excerpt(text), setter.output(text), setter.code(text, "html")):
+    ways = setter.prose, setter.written, setter.line, setter.truth, setter.excerpt, setter.output
+    for markup in (*(way(text) for way in ways), setter.code(text, "html")):
         for element in parsed(markup).find_all():
             assert element.name not in ("script", "img", "b", "iframe", "style")
             assert not any(name.startswith("on") or name in ("src", "id") for name in element.attrs)
@@ -48,6 +49,9 @@ def test_colouring_code_keeps_each_of_its_lines(text, language):
         ("So\n$$\na\n- b\n=\nc\n$$\nholds.", 1),
         ("1. It is\n   \\[\n   a\n   + b\n   \\]", 1),
         ("$ x^2 $", 1),
+        (r"\boxed{\textbf{(C)}\ 12}, $\mbox{a}$, \[x \tag{1}\], $\sum_{\substack{a_{1}\\b}}$", 4),
+        ("So\n\\begin{align*}\na &= b \\\\\n- c &= d\n\\end{align*}", 1),
+        (r"Put it in \boxed{}.", 0),
         ("$5 and $10, or $5-$10", 0),
         ("$HOME/$USER and $A:$B", 0),
         (r"`$x$` and \$y$", 0),
@@ -55,7 +59,22 @@ def test_colouring_code_keeps_each_of_its_lines(text, language):
     ],
 )
 def test_formulas_are_told_from_prices_and_code(text, formulas):
-    assert len(parsed(Typesetter().prose(text)).find_all("math")) == formulas
+    for way in (Typesetter().prose, Typesetter().written):
+        assert len(parsed(way(text)).find_all("math")) == formulas
+
+
+def test_what_a_person_wrote_stays_as_written_and_an_answer_keeps_its_products():
+    setter, asked = Typesetter(), "# What is *12* * 34?\n    def __init__(): 1. `a`"
+    assert (parsed(setter.written(asked)).text, parsed(setter.line(asked)).text) == (asked, " ".join(asked.split()))
+    said = parsed(setter.prose("2*3*4, (a)*(b)*c, 2**3 or 3**2 in __main__.py is **so**, 是**对**的")).select_one(
+        ".prose"
+    )
+    assert said.text.strip() == "2*3*4, (a)*(b)*c, 2**3 or 3**2 in __main__.py is so, 是对的"
+
+
+def test_an_expected_answer_is_rendered_only_if_it_is_a_formula():
+    truths = [r"\frac{\sqrt{3}}{2}", r"C:\Users\me", "3*4"]
+    assert [bool(parsed(Typesetter().truth(truth)).math) for truth in truths] == [True, False, False]
 
 
 @pytest.mark.parametrize("latex", [r"\def\a#1{#1#1}\a{\a{x}}", r"\eqref{a}", "{" * 5000])

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -28,13 +28,15 @@ _TYPES: dict[str, Callable[[str], Any]] = {
 }
 
 
-def keep_rows(folder: Path, rows: Iterable[Task]) -> None:
+def keep_rows(folder: Path, rows: Iterable[Task], groups: Mapping[str, Sequence[str]]) -> None:
+    """`groups` are those of `--by`, for each id."""
     with replacing(folder / ROWS) as draft, draft.open("w") as file:
         for row in rows:
             kept: dict[str, Any] = {"id": row.id, "question": row.question}
             kept |= {"options": row.options.texts, "labels": row.options.labels, "way": row.options.way}
             kept |= {"context": row.context, "input_files": row.input_files, "columns": row.extra}
             kept |= {name: getattr(row, name) for name in _COMMANDS}
+            kept["groups"] = sorted(groups.get(str(row.id), ()))
             print(
                 json.dumps({name: value for name, value in kept.items() if value or name == "id"}, default=_tagged),
                 file=file,

@@ -13,6 +13,7 @@ from sandloop.core.errors import AccessError, ProviderError, SandboxError
 from sandloop.core.events import Listener, Notice, ignore
 from sandloop.core.settings import CHECKS, EvalMode
 from sandloop.core.text.wording import as_text
+from sandloop.evals.analysis.groups import values_by_id
 from sandloop.evals.analysis.summary import ModeTally, summarise, tally
 from sandloop.evals.executors.budget import Budget, BudgetError, cost_of
 from sandloop.evals.executors.local import open_local
@@ -144,9 +145,12 @@ class _Evaluator:
         self._ids = {str(row.id) for row in plan.tasks.rows()}
         earlier = {str(line.id) for line in read_lines(journal.path, lambda damage: None)}
         tallies = tally(map(self._note, journal.begin(self._recorded(), self._is_planned)), plan.tasks.modes)
-        keep_rows(
-            journal.path, (row for row in plan.tasks.suite.rows if str(row.id) in self._ids or str(row.id) in earlier)
-        )
+        wanted = self._ids | earlier
+
+        def kept() -> Iterator[Task]:
+            return (row for row in plan.tasks.suite.rows if str(row.id) in wanted)
+
+        keep_rows(journal.path, kept(), values_by_id(kept(), plan.settings.by) if plan.settings.by else {})
         planned = len(self._ids) * len(plan.tasks.modes) * plan.repeats
         self._progress = Progress(journal.path, planned, len(self._done), tallies, executor, len(self._done))
 

@@ -97,7 +97,7 @@ class _Sites:
         path = path / "index.html" if path.is_dir() else path
         if path.is_symlink() or not path.is_file():
             raise HTTPException(404)
-        policy = f"sandbox allow-scripts; {OFFLINE} http://{http.url.netloc}/site/{key}/"
+        policy = f"sandbox allow-scripts allow-forms; {OFFLINE} http://{http.url.netloc}/site/{key}/"
         headers = {**_COMMON, "content-security-policy": policy, "access-control-allow-origin": "null"}
         headers["cache-control"] = "no-store"
         if media_type(path) != "text/html" or path.stat().st_size > _LONGEST_HTML:

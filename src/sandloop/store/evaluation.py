@@ -118,8 +118,8 @@ def line_of(run: Path) -> Line | None:
     return None
 
 
-def read_questions(folder: Path) -> Iterator[tuple[str, str]]:
-    """Each row's id and its question, with any options. It gives what it can, since the runs have these too."""
+def read_questions(folder: Path) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+    """Each row's id, its question with any options, and its groups. Damage is passed over."""
     with suppress(OSError), (folder / ROWS).open("rb") as file:
         for text in file:
             try:
@@ -127,9 +127,10 @@ def read_questions(folder: Path) -> Iterator[tuple[str, str]]:
                 name, question, options = str(row["id"]), str(row["question"]), row.get("options", ())
                 if not all(option in question for option in options):
                     question += "\n" + "".join(map("\n{}. {}".format, ascii_uppercase, options))
+                groups = tuple(map(str, row.get("groups", ())))
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 continue
-            yield name, question
+            yield name, question, groups
 
 
 def good_lines(folder: Path, mode: str, min_score: float) -> list[Line]:

@@ -22,6 +22,7 @@ class Served:
     name: str  # The folder's. A copy under another is the user's own.
     inputs: tuple[str, ...]  # The server's, which alone its patch fits.
     is_errand: bool = False  # A front end's request of its own, such as for a title.
+    after: str = ""  # The name of the folder that it goes on from.
     key: str | None = None  # The digest of the conversation up to the reply. None if there was no reply.
     loose_key: str | None = None  # The same, without what clients change between requests.
     instructions: tuple[str, ...] = ()  # The client's system messages so far.

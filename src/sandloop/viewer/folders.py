@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 from sandloop.core.errors import UsageError
-from sandloop.core.events import Started
+from sandloop.core.events import Recorded, Started
 from sandloop.core.messages import User
 from sandloop.core.text.wording import counted
 from sandloop.store import evaluation, training
 from sandloop.store.locks import is_in_use
 from sandloop.store.run import EVENTS, RESULT, is_running, read_ending, read_events
+from sandloop.viewer.endings import STATUSES
 from sandloop.viewer.place import Page, Place
 from sandloop.viewer.wording import dollars, ends, percent
 
 DEPTH = 3
-SEARCHED = 2000  # Characters of a run's task, and of its answer.
+SEARCHED = 2000  # Characters of each of a run's messages, and of its answer.
 DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 Kind = Literal["run", "evaluation", "training"]
@@ -83,7 +84,7 @@ def listing(place: Place) -> dict[str, Any]:
         entry = describe(each)
         texts = os.path.basename(each[1]), entry.title, entry.task, entry.answer, entry.model, entry.kind
         is_like = query.status in ("", entry.status) and query.model in ("", entry.model)
-        return is_like and query.finds(*texts, entry.status)
+        return is_like and query.finds(*texts, entry.status, STATUSES.get(entry.status, ("",))[0])
 
     chosen = [each for each in found if query.kind in ("", each[2])]
     page = Page.of(list(filter(is_wanted, chosen)) if query.q or query.status or query.model else chosen, query.page)
@@ -127,6 +128,14 @@ def task_of(folder: Path) -> tuple[Started | None, str]:
     return started if isinstance(started, Started) else None, asked.task or asked.text
 
 
+def _asked(events: Iterable[Recorded]) -> Iterator[str]:
+    return (event.task or event.text for event in events if isinstance(event, User) and not event.automatic)
+
+
+def title_of(folder: Path, started: Started, events: Iterable[Recorded]) -> str:
+    return started.title or " ".join(next(_asked(events), "")[:100].split()) or folder.name
+
+
 @lru_cache(50_000)
 def _run(path: str, when: float) -> Entry:
     """One without an ending is taken for killed, since only its lock can tell, and that is no part of the key."""
@@ -134,12 +143,15 @@ def _run(path: str, when: float) -> Entry:
     started, task = task_of(folder)
     if not started:
         return Entry("run", folder.name, status="killed")
-    title, model = started.title or " ".join(task[:100].split()) or folder.name, str(started.settings["model"])
+    # Only a run whose task was not known at its start can have several turns, so no other is read whole.
+    events = [*started.history, User(task)] if started.title else [*started.history, *read_events(folder)]
+    title, model = title_of(folder, started, events), str(started.settings["model"])
+    task = "\n".join(ends(said, SEARCHED) for said in _asked(events))
     if not (end := read_ending(folder)):
-        return Entry("run", title, model, "killed", task=ends(task, SEARCHED))
+        return Entry("run", title, model, "killed", task=task)
     facts = [counted(end.steps, "step"), counted(end.tokens, "token"), *[dollars(end.usage)] * bool(end.usage.cost)]
-    texts = (ends(text, SEARCHED) for text in (task, end.answer or end.error or ""))
-    return Entry("run", title, model, end.stop_reason, " · ".join(facts), *texts)
+    answer = ends(end.answer or end.error or "", SEARCHED)
+    return Entry("run", title, model, end.stop_reason, " · ".join(facts), ends(task, 10 * SEARCHED), answer)
 
 
 def _evaluation(folder: Path) -> Entry:

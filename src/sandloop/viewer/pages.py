@@ -37,7 +37,8 @@ def render(place: Place, summarise: Summariser) -> str:
     with naming_damage(place.folder):
         match folders.kind_of(place.folder):
             case "run":
-                return filled("run", place, run=Transcript(place, line_of(place.folder)))
+                run, batch = Transcript(place, line_of(place.folder)), place.query.batch
+                return filled("run", place, run=run) if batch is None else filled("steps", place, run=run, batch=batch)
             case "evaluation":
                 return _evaluation(place, summarise)
             case "training":

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote, urlencode
 
 PAGE_ROWS = 100
+BATCH = 30  # Blocks of a run's steps that are rendered together.
 
 Item = TypeVar("Item")
 
@@ -19,9 +20,11 @@ class Query:
     kind: str = ""
     status: str = ""
     model: str = ""
+    group: str = ""
     row: str | None = None
     page: int = 1  # Of a list, or of a run's patch.
     since: int = 0  # How many blocks of a run's steps the browser has already.
+    batch: int | None = None  # Asks for those blocks alone.
 
     def finds(self, *texts: str) -> bool:
         whole = "\n".join(texts).lower()

@@ -7,12 +7,12 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
-from sandloop.core.text.secrets import shareable
+from sandloop.core.text.secrets import masked, shareable
 from sandloop.core.text.wording import as_text, counted, listing
 from sandloop.viewer import wording
 from sandloop.viewer.endings import STATUSES
 from sandloop.viewer.evaluation.rows import FILTERS
-from sandloop.viewer.place import PAGE_ROWS, Query
+from sandloop.viewer.place import BATCH, PAGE_ROWS, Query
 from sandloop.viewer.run.steps import call_parts
 
 # Nothing can be fetched from anywhere else, whatever a page or a frame in it holds.
@@ -39,8 +39,9 @@ def templates() -> jinja2.Environment:
     )
     pages.globals.update(wording=wording, counted=counted, listing=listing, as_text=as_text, shareable=shareable)
     pages.globals.update(asset=asset, call_parts=call_parts, Query=Query)
-    pages.globals.update(OFFLINE=OFFLINE, STATUSES=STATUSES, FILTERS=FILTERS, PAGE_ROWS=PAGE_ROWS)
+    pages.globals.update(OFFLINE=OFFLINE, STATUSES=STATUSES, FILTERS=FILTERS, PAGE_ROWS=PAGE_ROWS, BATCH=BATCH)
     pages.filters["when"] = lambda seconds: time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
     pages.filters["number"] = "{:,}".format
+    pages.filters["masked"] = masked
     pages.filters["ends"] = wording.ends
     return pages

@@ -17,7 +17,7 @@ def percent(share: float | None) -> str:
 
 
 def points(share: float) -> str:
-    return f"{100 * share:+.1f}"
+    return f"{100 * share:+z.1f}"
 
 
 def span(interval: Interval | None, show: Callable[[float], str] = percent) -> str:

@@ -14,6 +14,7 @@ _SECRET_NAME = re.compile(
     r"|(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)(?<!stop_)token$"
 )
 _PASSWORD_IN_URL = re.compile(r"[\w+]+://[^/\s:@]*:[^/\s]+@")
+_ASSIGNMENT = re.compile(r"""\b(\w++)=(?:"[^"]*+"|'[^']*+'|[^\s;&|]++)""")
 _NO_SECRET = re.compile(r"(?:cache|routing|idempotency)_key$")
 _STAND_IN = re.compile(r"placeholder|no.?key|not.?needed|required|dummy|example|your.", re.IGNORECASE)
 _RANDOM = re.compile(r"^sk-|\d\D*[a-zA-Z]|[a-zA-Z]\D*\d|[a-z][A-Z]")
@@ -79,6 +80,12 @@ def without_hidden(body: Any) -> Any:
 def shareable(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Stored settings as a page may show them. An earlier release kept `--extra-body` as it was given."""
     return {name: hidden(value) if name == "extra_body" else value for name, value in settings.items()}
+
+
+def masked(text: str) -> str:
+    """A command or an address, without the passwords in its URLs and the values of variables with secret names."""
+    text = re.sub(r"(?<=://)[^/\s@]++@", f"{HIDDEN}@", text)
+    return _ASSIGNMENT.sub(lambda found: f"{found[1]}={HIDDEN}" if _is_secret(found[1], "", {}) else found[0], text)
 
 
 def public_url(url: str) -> str:

@@ -69,7 +69,8 @@ class Service:
 
     async def answer(self, reply_id: str, question: Question, progress: Progress) -> Answer:
         place, folder = place_of(question, self._inputs, self._replies), self._replies.new_folder()
-        begun = Served(reply_id, folder.name, self._inputs, frontends.is_errand(question))
+        after = place.after.folder.name if place.after else ""
+        begun = Served(reply_id, folder.name, self._inputs, frontends.is_errand(question), after)
         with ExitStack() as using:
             for needed in (folder, *([place.after.folder] if place.after else ())):
                 using.enter_context(self._replies.using(needed))

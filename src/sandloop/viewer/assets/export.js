@@ -21,8 +21,9 @@ function listRows() {
   const show = one(".tabs :checked")?.value || "all";
   const asked = (query.get("q") ?? "").trim();
   const words = wordsOf(asked);
+  const isInGroup = (row) => !query.get("group") || JSON.parse(row.dataset.groups ?? "[]").includes(query.get("group"));
   const rows = [...one("#every-row").content.children].filter(
-    (row) => row.dataset.shows.split(" ").includes(show) && words.every((word) => textOf(row).includes(word)),
+    (row) => row.dataset.shows.split(" ").includes(show) && isInGroup(row) && words.every((word) => textOf(row).includes(word)),
   );
   const isNamed = (row) => one(".id", row).textContent === asked;
   if (["better", "worse", "disagreeing"].includes(show)) rows.sort((a, b) => b.dataset.gap - a.dataset.gap);

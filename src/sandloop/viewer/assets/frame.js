@@ -4,6 +4,8 @@
   const short = (address) => address.replace(/^http:\/\/[^/]+\/site\/\w+\//, "");
   addEventListener("securitypolicyviolation", ({ blockedURI }) => /^(http|ws)/.test(blockedURI) && tell(short(blockedURI)));
   addEventListener("error", ({ target }) => /^http/.test(target.src || target.href) && tell(short(target.src || target.href)), true);
+  // Dialogs are not allowed, as they would hold the viewer up. Without a word the page would only seem broken.
+  for (const name of ["alert", "confirm", "prompt"]) window[name] = () => (tell(`a dialog of ${name}()`), null);
 
   // A frame without an origin has no storage, and many pages stop at that. This one lasts until the frame is closed.
   for (const name of ["localStorage", "sessionStorage"]) {

@@ -3,6 +3,7 @@ const main = one("main");
 const READERS = ["open", "hidden"]; // Attributes that the reader has the say on.
 let version = "";
 let lastText = "";
+let patience = 4; // The pause, in multiples of the time that a request takes. It grows while nothing changes.
 let timer, request;
 
 function update(old, fresh) {
@@ -55,13 +56,33 @@ one("#follow").addEventListener("click", () => follow(true));
 new ResizeObserver(() => following && follow(true)).observe(main);
 
 function keepingThePlace(change) {
-  const marks = scrollY && !following ? all("main > [id], .file, .change, .block:not([hidden]), .entry, .side") : [];
+  const marks = scrollY && !following ? all("main > [id], .file, .change, #steps > .block:not([hidden]), .entry, .side") : [];
   const mark = marks.findLast((each) => each.id !== "sections" && each.checkVisibility() && each.getBoundingClientRect().top < innerHeight / 2);
   const top = mark?.getBoundingClientRect().top;
   change();
   if (mark?.isConnected) scrollBy(0, mark.getBoundingClientRect().top - top);
   lastY = following ? lastY : scrollY;
   follow(following);
+}
+
+// The middle of a long run arrives as plain text.
+const rendering = new Set();
+const nearing = new IntersectionObserver(
+  (seen) => seen.forEach(({ isIntersecting, target }) => isIntersecting && render(target.dataset.rough)),
+  { rootMargin: "200% 0px" },
+);
+const watchRoughBlocks = () => (nearing.disconnect(), all("[data-rough]").forEach((block) => nearing.observe(block)));
+
+async function render(batch) {
+  if (batch === undefined || rendering.has(batch)) return;
+  rendering.add(batch);
+  const text = await fetch(`${location.pathname}?batch=${batch}`).then((response) => response.text(), () => "");
+  const blocks = all(".block", new DOMParser().parseFromString(text, "text/html"));
+  keepingThePlace(() => {
+    for (const block of blocks) if (one(`#${block.id}[data-rough]`)) update(one(`#${block.id}`), block);
+    filterSteps();
+  });
+  rendering.delete(batch);
 }
 
 async function load(since) {
@@ -76,7 +97,9 @@ async function load(since) {
       update(main, fresh);
       filterSteps();
     });
+    watchRoughBlocks();
   }
+  patience = text === lastText ? Math.min(2 * patience, 32) : 4;
   [version, lastText] = [response.headers.get("etag") ?? "", text];
 }
 
@@ -90,7 +113,7 @@ async function refresh() {
   } catch {
     one("#offline").hidden = own.signal.aborted;
   }
-  if (!own.signal.aborted) timer = setTimeout(refresh, Math.min(10_000, Math.max(700, 4 * (performance.now() - began))));
+  if (!own.signal.aborted) timer = setTimeout(refresh, Math.min(10_000, Math.max(700, patience * (performance.now() - began))));
 }
 
 document.addEventListener("query", () => {
@@ -106,5 +129,6 @@ main.addEventListener("click", ({ target }) => {
   if (target.rel === "up") target.href = `?${sessionStorage.getItem(location.pathname) ?? ""}#rows`;
 });
 
+watchRoughBlocks();
 follow(isRunning() && isAtTheEnd());
 timer = setTimeout(refresh, 700);

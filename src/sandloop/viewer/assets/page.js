@@ -29,12 +29,13 @@ function filterSteps() {
   if (!form) return;
   const words = wordsOf(form.elements.q.value);
   const show = form.elements.show.value || "all";
-  const blocks = all("#steps > .block");
+  const blocks = all("#history > .block, #steps > .block");
   const found = blocks.filter((block) => {
     const text = words.length ? all(".body > :not(.spent)", block).map((part) => part.textContent).join("\n").toLowerCase() : "";
     block.hidden = !block.dataset.shows.split(" ").includes(show) || !words.every((word) => text.includes(word));
     return !block.hidden;
   });
+  if (words.length && found.some((block) => block.parentElement.id === "history")) one("#history").open = true;
   one("output", form).value = words.length || show !== "all" ? `${found.length} of ${blocks.length} shown` : "";
   markWords(words, found);
 }

@@ -39,13 +39,13 @@ class Overview:
             return f"The figures are those of the {counted(self.rows.runs, 'run')} so far."
         return f"The figures are those of {self.rows.runs:,} of its {counted(planned, 'run')}."
 
-    def advice(self) -> Advice | None:
+    def advice(self, *, is_exported: bool) -> Advice | None:
         summary, lacks = self.summary, wording.lacks(self.summary)
         if self.status == "running" or not (lacks or self.status == "killed"):
             return None
         budget, spent = summary.settings.get("budget"), summary.settings.get("spent", 0)
         more = ["--budget", f"{2 * spent:.3g}"] if summary.unfinished and budget and spent >= budget else []
-        cure, command = resuming("eval", summary.folder, summary.settings, *more)
+        cure, command = resuming("eval", summary.folder, summary.settings, *more, is_exported=is_exported)
         changed = " A task that you change needs a new -o." * bool(summary.unchecked)
         cure = f"Resuming keeps every score, and makes only the runs that lack one.{changed} {cure}"
         if self.status == "killed":

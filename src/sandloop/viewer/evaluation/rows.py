@@ -50,6 +50,7 @@ class Row:
     truth: str
     question: str | None = None  # None until it is read from a run, in a folder without `rows.jsonl`.
     attempts: list[Attempt] = field(default_factory=list)
+    groups: tuple[str, ...] = ()  # Of `--by`.
     gap: float = 0  # Sandbox less plain.
     shows: str = ""  # The filters that it passes.
 
@@ -88,6 +89,7 @@ class Rows:
         self.folder = folder
         self.by_id: dict[str, Row] = {}
         self.runs = 0
+        self.has_groups = False  # An earlier release did not note them.
         self.planned = 0  # Rows, where the folder tells.
 
     def noting(self, lines: Iterable[Line]) -> Iterator[Line]:
@@ -107,10 +109,11 @@ class Rows:
     def complete(self) -> None:
         """After the last line."""
         ordered = {}
-        for name, question in read_questions(self.folder):
+        for name, question, groups in read_questions(self.folder):
+            self.has_groups |= bool(groups)
             self.planned += 1
             if row := self.by_id.get(name):
-                row.question, ordered[name] = ends(question, QUESTION), row
+                row.question, row.groups, ordered[name] = ends(question, QUESTION), groups, row
         self.by_id = ordered | self.by_id
         for row in self.by_id.values():
             row.classify()
@@ -138,7 +141,7 @@ class Rows:
     def questions(self, wanted: Callable[[str], bool]) -> Iterator[tuple[Row, str]]:
         """In full, for the rows whose id is `wanted`."""
         left = {name: row for name, row in self.by_id.items() if wanted(name)}
-        for name, question in read_questions(self.folder):
+        for name, question, _ in read_questions(self.folder):
             if row := left.pop(name, None):
                 yield row, question
         for row in left.values():
@@ -153,7 +156,7 @@ class Rows:
 
     def chosen(self, query: Query) -> list[Row]:
         show = query.show if query.show in FILTERS else "all"
-        rows = [row for row in self.by_id.values() if show in row.shows.split()]
+        rows = [row for row in self.by_id.values() if show in row.shows.split() and query.group in ("", *row.groups)]
         if show in BY_GAP:
             rows.sort(key=lambda row: -abs(row.gap))
         if words := query.q.lower().split():

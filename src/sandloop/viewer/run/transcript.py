@@ -4,16 +4,19 @@ import shlex
 from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Protocol
 
 from sandloop.core.errors import UsageError
-from sandloop.core.events import Finished, Started
+from sandloop.core.events import Finished, Notice, Started
 from sandloop.core.messages import Reply, Usage, User
 from sandloop.store import evaluation
 from sandloop.store.run import EVENTS, PATCH, ending_of, is_running, read_timed_events
+from sandloop.store.served import read_served
 from sandloop.store.verdict import Verdict, read_verdict
 from sandloop.viewer.endings import Advice, limit_of, resuming, run_advice
+from sandloop.viewer.folders import title_of
 from sandloop.viewer.place import Place
 from sandloop.viewer.run.files import Files, data_url
 from sandloop.viewer.run.patch import PAGE_BYTES, Part, read_patch
@@ -60,10 +63,22 @@ class Transcript:
                 self.steps, self.usage = event.steps, event.usage
             elif isinstance(event, User) and not event.automatic:
                 self.task, self.turns = event.task or event.text, self.turns + 1
-        self.title = started.title or folder.resolve().name
+        last_step = takewhile(lambda event: not isinstance(event, Reply), (event for _, event in reversed(timed)))
+        warnings = (event.text for event in last_step if isinstance(event, Notice) and event.kind == "warning")
+        self._last_warning = next(warnings, "")
+        self.title = title_of(folder.resolve(), started, (event for _, event in timed))
+        self._served = read_served(folder)
         self.has_a_policy = bool(self.settings.get("policy") or started.protected)
         self.blocks = blocks_of(((when - self.began, event) for when, event in timed), has_a_policy=self.has_a_policy)
         self.files, self.patch, self.verdict = Files(place, key, room), read_patch(folder / PATCH), read_verdict(folder)
+
+    @property
+    def before(self) -> Path | None:
+        """For a request to the server, the folder of the reply that it went on from."""
+        folder = (
+            self.place.folder.parent / Path(self._served.after).name if self._served and self._served.after else None
+        )
+        return folder if folder and folder.is_dir() else None
 
     @property
     def history(self) -> list[Block]:
@@ -93,10 +108,15 @@ class Transcript:
             return None
         if not self.turns and not self.blocks and not self.started.history:
             return Advice("Nothing was asked", "This run ended before it was given a task.", "Start it again.")
+        if self._served and self._served.calls:
+            happened = "The model called a tool of the client's, and the server's reply handed that call over."
+            return Advice(
+                "Handed to the client", happened, "The request that brings the result is a run of its own.", tone="busy"
+            )
         refusals = sum(rule.stopped for name, rule in self.rules.items() if not name.startswith("protect: "))
-        advice = run_advice(self.place.folder, self.settings, self.end, refusals=refusals)
+        advice = run_advice(self.place.folder, self.settings, self.end, refusals=refusals, warning=self._last_warning)
         if advice and self.line and self.status in ("error", "interrupted"):
-            words, command = resuming("eval", *self._evaluation())
+            words, command = self._resuming(*self._evaluation())
             return replace(advice, cure=f"Resuming the evaluation makes this run again. {words}", command=command)
         if (
             advice
@@ -106,10 +126,13 @@ class Transcript:
             and (more := limit_of(self.end, self.settings)[2])
         ):
             folder, settings = self._evaluation()
-            words, command = resuming("eval", folder.with_name(f"{folder.name}-2"), settings, *more)
+            words, command = self._resuming(folder.with_name(f"{folder.name}-2"), settings, *more)
             cure = f"It counts with the score that it got. A higher limit needs a new evaluation. {words}"
             return replace(advice, cure=cure, command=command)
         return advice
+
+    def _resuming(self, folder: Path, settings: dict[str, Any], *more: str) -> tuple[str, str]:
+        return resuming("eval", folder, settings, *more, is_exported=not self.place.root)
 
     def _evaluation(self) -> tuple[Path, dict[str, Any]]:
         folder = self.place.folder.resolve().parents[1]
@@ -150,7 +173,7 @@ class Transcript:
             if self.line.graded_in_sandbox and not settings.get("scorer_digest"):
                 cure = "Read the verifier's output. If the verifier is at fault, mend it and evaluate with a new -o."
             else:
-                words, command = resuming("eval", folder, settings)
+                words, command = self._resuming(folder, settings)
                 cure = f"Mend the cause, and resume the evaluation to score it. {words}"
         happened = "The model finished, but its work could not be graded, so it is left out of the scores."
         return Advice("The scorer failed", happened, cure, command, grade.error or "", "bad")

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from markdown_it import MarkdownIt
 from markdown_it.renderer import RendererHTML
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markupsafe import Markup
 
@@ -16,6 +17,7 @@ from sandloop.viewer.text.code import highlighted
 from sandloop.viewer.text.maths import read_formulas
 
 _HARMLESS = re.compile(r"https?://|mailto:", re.IGNORECASE)
+_NOT_EMPHASIS = re.compile(r"(?<=[0-9A-Za-z)])\*\*?(?=[0-9A-Za-z(])|__[a-z]++__")
 _OUTSIDE = Markup('<a href="{}" rel="noreferrer noopener" target="_blank">')
 
 
@@ -70,6 +72,15 @@ def _fence(renderer: RendererHTML, tokens: Sequence[Token], at: int, options: An
     return f"<pre>{highlighted(tokens[at].content, language, env['context'].check_time)}</pre>"
 
 
+def _no_emphasis(state: StateInline, silent: bool) -> bool:
+    """A product or a power such as 2*3*4, and a name such as __init__, would lose their marks."""
+    if not (found := _NOT_EMPHASIS.match(state.src, state.pos, state.posMax)):
+        return False
+    state.pending += "" if silent else found[0]
+    state.pos = found.end()
+    return True
+
+
 def _watch_the_time(state: Any, *_: Any) -> bool:
     state.env["context"].check_time()
     return False
@@ -86,6 +97,7 @@ def _parser() -> MarkdownIt:
     parser = _Parser("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
     parser.use(read_formulas).disable("reference")  # One long address, used many times, would come to gigabytes.
     parser.inline.ruler.after("text", "time", _watch_the_time)
+    parser.inline.ruler.before("emphasis", "no emphasis", _no_emphasis)
     parser.block.ruler.before("table", "time", _watch_the_time, {"alt": ["paragraph"]})
     for name, rule in {"link_open": _link_open, "link_close": _link_close, "image": _image, "fence": _fence}.items():
         parser.add_render_rule(name, rule)

@@ -1,6 +1,7 @@
 """Finds LaTeX in Markdown, and converts it to MathML."""
 
 import re
+from collections.abc import Callable
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
@@ -12,6 +13,7 @@ LONGEST = 4000  # Characters of one formula.
 _MOST_LINES = 100
 _DEEPEST = 8  # Of the braces in a bare \boxed{}.
 _CLOSERS = {"$$": "$$", "\\[": "\\]", "\\(": "\\)"}
+_DISPLAYED = ("$$", "\\[", "\\begin")
 
 
 def _braced(depth: int) -> str:
@@ -19,13 +21,21 @@ def _braced(depth: int) -> str:
 
 
 _BOXED = re.compile(rf"\\boxed{_braced(_DEEPEST)}", re.DOTALL)
+_ENVIRONMENT = re.compile(r"\\begin\{((?:align|equation|gather|multline)\*?)\}.*?\\end\{\1\}", re.DOTALL)
+_OPENING = re.compile(r"`[^`]*+`|\$|\\[\[($]|\\b(?:oxed|egin)\{")
+_SYNONYMS = {  # For what the converter lacks.
+    re.compile(r"\\mbox(?![a-zA-Z])"): r"\\text",
+    re.compile(r"\\tag\*?\{([^{}]*)\}"): r"\\qquad\\text{(\1)}",
+    re.compile(rf"\\substack\{{((?:[^{{}}]++|{_braced(_DEEPEST)})*+)\}}"): r"\\begin{subarray}{c}\1\\end{subarray}",
+}
 _DOLLARS = re.compile(r"\$((?:[^$\\`]++|\\.)++)\$(?!\d)", re.DOTALL)
 _DEFINES = re.compile(r"\\(?:[gex]?def|let|(?:re)?newcommand|providecommand|DeclareMathOperator)(?![a-zA-Z])")
 _ATTRIBUTES = (
     "accent|accentunder|class|columnspan|depth|display|displaystyle|form|height|largeop|linethickness|lspace|"
     "mathvariant|maxsize|minsize|movablelimits|notation|rspace|scriptlevel|stretchy|style|symmetric|voffset|width"
 )
-_ONLY_MATHML = re.compile(rf'(?:[^<>]++|</?m[a-z]++(?: (?:{_ATTRIBUTES})="[\w .%#:;+-]*+")*+/?>)*+')
+_ELEMENTS = "m[a-z]++|b|i|em|code|span"  # All but the first are for the fonts of a text.
+_ONLY_MATHML = re.compile(rf'(?:[^<>]++|</?(?:{_ELEMENTS})(?: (?:{_ATTRIBUTES})="[\w .%#:;+-]*+")*+/?>)*+')
 _CONVERTER = LatexToMathML(allow_unreliable_rendering=True, fancy_error=False)
 
 
@@ -33,6 +43,8 @@ def mathml(latex: str, *, display: bool) -> str | None:
     """None for what cannot be converted. Definitions are refused, since a few can expand to gigabytes."""
     if len(latex) > LONGEST or _DEFINES.search(latex):
         return None
+    for known, meant in _SYNONYMS.items():
+        latex = known.sub(meant, latex)
     try:
         markup = _CONVERTER.convert_with_local_state(latex, displaystyle=display)
     except (LatexError, UnicodeError):
@@ -46,8 +58,8 @@ def formula_at(text: str, start: int, stop: int) -> tuple[str, int] | None:
     if closer := _CLOSERS.get(text[start : start + 2]):
         end = text.find(closer, start + 2, stop)
         return (text[start + 2 : end], end + 2) if end > start + 2 else None
-    if found := _BOXED.match(text, start, stop):
-        return found[0], found.end()
+    if found := _BOXED.match(text, start, stop) or _ENVIRONMENT.match(text, start, stop):
+        return None if found[0] == "\\boxed{}" else (found[0], found.end())  # The empty one is an instruction.
     found = _DOLLARS.match(text, start, stop)
     return (found[1], found.end()) if found and _is_no_price(found[1]) else None
 
@@ -60,7 +72,22 @@ def _is_no_price(between: str) -> bool:
 
 
 def _markup(source: str, latex: str) -> str:
-    return mathml(latex, display=source.startswith(("$$", "\\["))) or f"<code>{escape(source)}</code>"
+    return mathml(latex, display=source.startswith(_DISPLAYED)) or f"<code>{escape(source)}</code>"
+
+
+def with_formulas(text: str, check_time: Callable[[], None]) -> str:
+    """The text as it was written, but for its formulas."""
+    parts: list[str] = []
+    done = at = 0
+    while opening := _OPENING.search(text, at):
+        check_time()
+        start, at = opening.span()
+        if (found := formula_at(text, start, len(text))) and (
+            markup := mathml(found[0], display=text.startswith(_DISPLAYED, start))
+        ):
+            parts += [escape(text[done:start]), markup]
+            done = at = found[1]
+    return "".join([*parts, escape(text[done:])])
 
 
 def _inline(state: StateInline, silent: bool) -> bool:
@@ -75,9 +102,11 @@ def _inline(state: StateInline, silent: bool) -> bool:
 def _block(state: StateBlock, first: int, last: int, silent: bool) -> bool:
     """A displayed formula may have lines, such as `- x` or `=`, that would otherwise begin a list or end a heading."""
     start = state.bMarks[first] + state.tShift[first]
-    if state.is_code_block(first) or not state.src.startswith(("$$", "\\["), start):
+    if state.is_code_block(first) or not state.src.startswith(_DISPLAYED, start):
         return False
-    closer = _CLOSERS[state.src[start : start + 2]]
+    closer = _CLOSERS.get(state.src[start : start + 2]) or state.src[start : state.eMarks[first]].partition("}")[
+        0
+    ].replace("begin", "end")
     for line in range(first, min(last, first + _MOST_LINES)):
         if state.src.find(closer, max(state.bMarks[line], start + 2), state.eMarks[line]) >= 0:
             source = state.getLines(first, line + 1, state.blkIndent, False).strip()

@@ -10,6 +10,7 @@ from rich.ansi import AnsiDecoder
 from sandloop.viewer.text.code import highlighted
 from sandloop.viewer.text.colours import coloured_line, uncoloured
 from sandloop.viewer.text.markdown import Resolver, rendered
+from sandloop.viewer.text.maths import mathml, with_formulas
 from sandloop.viewer.wording import ends
 
 PAGE_SECONDS = 4
@@ -19,6 +20,7 @@ LONGEST_SHOWN = 2_000_000
 
 _MARKS = re.compile(r"[*_`\\$\[<|~&]|^(?: {4}|[ \t]*+(?:[-+#>=]|\d{1,9}[.)]\s))", re.MULTILINE)
 _OF_BLOCKS = re.compile(r"^(?:#{1,6} |```\w*$|\|[-:| ]++$)", re.MULTILINE)
+_BARE_FORMULA = re.compile(r"[^\\\n]{0,20}\\[a-zA-Z]{2,}[{( ]")
 _LINK = re.compile(r"</?a\b[^>]*>")
 _PLAIN = Markup('<div class="prose plain">{}</div>')
 _CUT = Markup('<p class="note warn">These are the two ends of {:,} characters, which the folder has whole.</p>')
@@ -53,8 +55,32 @@ class Typesetter:
         markup = self._in_time(lambda: rendered(shown, resolve, self._check_time))
         return _EXACT.format(Markup(f'<div class="prose">{markup}</div>'), text) if markup else _PLAIN.format(shown)
 
+    def written(self, text: str, whole: str = "") -> Markup:
+        """What a person or a data set has written, where `*` and `#` mean themselves. `whole` may hold more."""
+        if len(text) > LONGEST_SHOWN:
+            return self.prose(text)
+        plain = escape(shown := uncoloured(text).strip())
+        markup = Markup(self._in_time(lambda: with_formulas(shown, self._check_time)) or plain)
+        is_exact = markup == plain and whole in ("", text)
+        return (
+            _PLAIN.format(markup)
+            if is_exact
+            else _EXACT.format(_PLAIN.format(markup), ends(whole or text, LONGEST_SHOWN))
+        )
+
+    def line(self, text: str) -> Markup:
+        """As `written`, for a title or a list."""
+        text = " ".join(uncoloured(text).split())
+        markup = self._in_time(lambda: with_formulas(text, self._check_time))
+        return Markup(markup.replace('<math display="block"', "<math")) if markup else escape(text)
+
+    def truth(self, text: str) -> Markup:
+        """An expected answer may be a formula with nothing around it."""
+        is_bare = _BARE_FORMULA.match(text) and "$" not in text
+        return Markup(markup) if is_bare and (markup := mathml(text, display=False)) else escape(text)
+
     def excerpt(self, text: str) -> Markup:
-        """For a list: on one line, and with no links, since the whole entry is one."""
+        """Of an answer, for a list: on one line, and with no links, since the whole entry is one."""
         text = " ".join(_OF_BLOCKS.sub("", uncoloured(text)).split())
         markup = _MARKS.search(text) and self._in_time(lambda: rendered(text, _no_files, self._check_time, inline=True))
         return Markup(_LINK.sub("", markup).replace('<math display="block"', "<math")) if markup else escape(text)

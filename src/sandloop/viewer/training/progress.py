@@ -54,7 +54,7 @@ class Progress:
     def mean(self, name: str) -> float | None:
         return fmean(values) if (values := self._values(name)) else None
 
-    def advice(self) -> Advice | None:
+    def advice(self, *, is_exported: bool) -> Advice | None:
         if self.status != "unfinished":
             return None
         saved, spent = training.last_checkpoint(self.folder)[0], training.read_spent(self.folder)
@@ -65,7 +65,8 @@ class Progress:
         )
         kept = f"The last checkpoint is of step {saved:,}." if saved else "It has no checkpoint, so it will begin anew."
         happened = f"{cause} after {self.step:,} of {counted(self.settings.get('steps', 0), 'step')}. {kept}"
-        return Advice("This training did not finish", happened, *resuming("train", self.folder, self.settings, *more))
+        cure, command = resuming("train", self.folder, self.settings, *more, is_exported=is_exported)
+        return Advice("This training did not finish", happened, cure, command)
 
     def causes(self) -> list[tuple[str, list[str]]]:
         """Why episodes had no score, the latest first, each with its steps."""
