@@ -9,6 +9,7 @@ from pathlib import Path
 import openai
 import pytest
 
+import sandloop
 from tests.scripted import Say, bash
 from tests.serve.talking import Chat, attachment, eventually, obedient
 
@@ -78,6 +79,25 @@ async def test_an_attachment_that_is_changed_later_stays_as_it_was_for_an_earlie
     assert [(await each.say("$ cat input/b")).text for each in (first, second)] == ["first", "second"]
 
 
+async def test_an_attachment_to_a_running_sandbox_can_be_moved_or_removed_for_good(serve, scripted):
+    first = await Chat(await serve(scripted(obedient))).say("$ true")
+    moving = "$ rm input/s; mv input/d /tmp; mkdir input/d; mv /tmp/d input/d/x"
+    second = await first.say(moving, attachment("s", b"gone"), attachment("d", b"moved"))
+    assert [(await second.say("$ find input -type f")).text for _ in range(2)] == ["input/d/x"] * 2
+
+
+async def test_a_run_that_goes_on_from_a_served_folder_has_its_attachments(serve, scripted, tmp_path):
+    model = scripted(obedient)
+    await Chat(await serve(model)).say("$ echo 2 >> input/b", attachment("b", b"1\n"))
+    (folder,) = tmp_path.glob("runs/*")
+    for number in (3, 4):
+        result = await sandloop.arun(
+            f"$ echo {number} >> input/b; echo $(cat input/b)", continue_=folder, out=tmp_path / str(number)
+        )
+        folder = result.folder
+    assert result.answer == "1 2 3 4"
+
+
 async def test_turns_that_another_model_has_answered_do_not_lose_the_files(serve, scripted):
     model = scripted(obedient)
     first = await Chat(await serve(model)).say("$ echo one > output/a")
@@ -135,11 +155,11 @@ async def test_titles_and_copies_do_not_count_against_a_conversation(serving, sc
     async with serving(model) as client:
         first = await Chat(client).say("$ echo one > output/a")
     shutil.copytree(next(tmp_path.glob("runs/*")), tmp_path / "runs/00-mine")
-    async with serving(model, {"runs": 2}) as client:
+    async with serving(model, {"runs": 1}) as client:
         for _ in range(3):
             await Chat(client).say("Give a 5-word-or-less title for the conversation.")
         assert (await replace(first, client=client).say(LOOK)).text == "one new"
-    assert (len(list(tmp_path.glob("runs/*"))), (tmp_path / "runs/00-mine").exists()) == (3, True)
+    assert (len(list(tmp_path.glob("runs/*"))), (tmp_path / "runs/00-mine").exists()) == (2, True)
 
 
 async def test_the_model_is_told_when_a_reply_of_its_own_is_no_longer_kept(serve, scripted):
@@ -148,7 +168,7 @@ async def test_the_model_is_told_when_a_reply_of_its_own_is_no_longer_kept(serve
     first = await chat.say("$ echo one > output/a")
     await chat.say("Another conversation.")
     await first.say("And?")
-    assert "is gone, and its files with it" in model.told()
+    assert "may lack the files" in model.told()
 
 
 @pytest.mark.parametrize("keeping", [{}, NOT_KEPT])

@@ -286,6 +286,8 @@ def test_the_middle_of_a_long_run_is_searched_at_once_and_rendered_when_it_is_re
     expect(page.locator("#steps .block:visible strong")).to_have_text(["Word100"])
     page.goto(f"{url}/at/deeper/long#step-140")
     expect(page.locator("#step-140 strong")).to_be_in_viewport()
+    page.keyboard.press("e")
+    expect(page.locator(".finished")).to_be_in_viewport()
 
 
 def test_a_served_request_says_that_it_handed_a_call_over_and_the_next_leads_back_to_it(page, url, root, scripted):

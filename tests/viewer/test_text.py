@@ -54,6 +54,8 @@ def test_colouring_code_keeps_each_of_its_lines(text, language):
         (r"Put it in \boxed{}.", 0),
         ("$5 and $10, or $5-$10", 0),
         ("$HOME/$USER and $A:$B", 0),
+        (r"""awk '{print $1,$NF}' and "$a-$b" and sed 's/\(a\)/b/'""", 0),
+        ("the $n$th", 1),
         (r"`$x$` and \$y$", 0),
         (r"$\nosuchcommand$", 0),
     ],
@@ -66,15 +68,15 @@ def test_formulas_are_told_from_prices_and_code(text, formulas):
 def test_what_a_person_wrote_stays_as_written_and_an_answer_keeps_its_products():
     setter, asked = Typesetter(), "# What is *12* * 34?\n    def __init__(): 1. `a`"
     assert (parsed(setter.written(asked)).text, parsed(setter.line(asked)).text) == (asked, " ".join(asked.split()))
-    said = parsed(setter.prose("2*3*4, (a)*(b)*c, 2**3 or 3**2 in __main__.py is **so**, 是**对**的")).select_one(
-        ".prose"
-    )
-    assert said.text.strip() == "2*3*4, (a)*(b)*c, 2**3 or 3**2 in __main__.py is so, 是对的"
+    said = parsed(
+        setter.prose("2*3*4, (a)*(b)*c, 2**3 or 3**2 in __main__.py is **so**, **42**nd, 是**对**的")
+    ).select_one(".prose")
+    assert said.text.strip() == "2*3*4, (a)*(b)*c, 2**3 or 3**2 in __main__.py is so, 42nd, 是对的"
 
 
 def test_an_expected_answer_is_rendered_only_if_it_is_a_formula():
-    truths = [r"\frac{\sqrt{3}}{2}", r"C:\Users\me", "3*4"]
-    assert [bool(parsed(Typesetter().truth(truth)).math) for truth in truths] == [True, False, False]
+    truths = [r"\frac{\sqrt{3}}{2}", r"3\text{ cm}", r"C:\Users\me", "3*4", r"50% \times 2", r"it is \frac12"]
+    assert [bool(parsed(Typesetter().truth(truth)).math) for truth in truths] == [True, True, *[False] * 4]
 
 
 @pytest.mark.parametrize("latex", [r"\def\a#1{#1#1}\a{\a{x}}", r"\eqref{a}", "{" * 5000])

@@ -30,7 +30,7 @@ NEW_SANDBOX = (
     "are gone.)"
 )
 LOST = "(Some of that work has been lost or changed since, so look before you rely on it.)"
-FORGOTTEN = "(The computer on which you did some of that work is gone, and its files with it.)"
+FORGOTTEN = "(Your computer may lack the files of some earlier turns, so look before you rely on them.)"
 CHECK = "Your work is accepted only once this command passes in {folder}: `{check}`"
 PROTECTED = "These paths are protected, so nothing there can be changed, moved or removed: {paths}"
 TIME_LIMIT = "A command is ended after {seconds:g} s, unless you give execute_bash a longer timeout."

@@ -16,6 +16,7 @@ from sandloop.core.errors import SandboxError, SaveError, UsageError
 from sandloop.core.events import Event, Live
 from sandloop.core.messages import Reply, ToolResult
 from sandloop.core.text.secrets import blanked, looks_like_a_key
+from sandloop.runs.attachments import Attachments
 from sandloop.sandbox.files.git.bases import ORIGINALS
 from sandloop.sandbox.workspace import Workspace
 from sandloop.store.locks import mark_in_use
@@ -34,6 +35,7 @@ class RunFolder:
         self.path = path
         self.files: list[str] = []
         self.patch_bytes = 0
+        self.attachments: Attachments | None = None  # Only of a conversation that the server began.
         self._at = path.absolute()
         self._secrets = [*filter(looks_like_a_key, keys), *(each for each in passwords if len(each) >= 8)]
         self._new_folders = [folder for folder in (self._at, *self._at.parents) if not os.path.exists(folder)]
@@ -75,7 +77,9 @@ class RunFolder:
 
     async def take_as_collected(self, box: Workspace) -> None:
         """For a sandbox that has just been given the files which the folder started from."""
-        await box.mirror_of(box.spec.folders.output_dir, self._at / FILES, self._at / _FILE_DRAFT).take_as_copied()
+        await box.mirror_of(box.spec.folders.output_dir, self._at / FILES, self._at / _FILE_DRAFT).take_as_copied(
+            self.files
+        )
 
     def forget_files(self) -> None:
         shutil.rmtree(self._at / FILES)
@@ -121,6 +125,9 @@ class RunFolder:
                 self._patch.settle()
             self._patch.write(parts)
             self.patch_bytes = sum(map(len, parts))
+        if last and self.attachments:
+            with self._noting(ATTACHMENTS):
+                await self.attachments.collect(box)
         if last or commits:
             with self._noting(COMMITS):
                 self._keep_commits(await box.commits.bundles())

@@ -23,6 +23,7 @@ from sandloop.core.toolbox import Toolbox
 from sandloop.models import check_model, check_priced, open_model
 from sandloop.models.names import secrets_of
 from sandloop.runs import parts
+from sandloop.runs.attachments import Attachments
 from sandloop.runs.briefing.opening import Briefing
 from sandloop.runs.earlier import Earlier
 from sandloop.runs.folder import RunFolder
@@ -33,6 +34,7 @@ from sandloop.runs.start import Start, checked_task
 from sandloop.sandbox import check_settings, rebased
 from sandloop.sandbox.workspace import Workspace
 from sandloop.store.run import FORMAT, RESULT, SANDBOX, TRACEBACK, Result, Typed, default_folder, output_files
+from sandloop.store.served import attachments_in
 
 TITLE_LENGTH = 200
 NAMED_GAPS = 5
@@ -153,11 +155,23 @@ class Session(Generic[Typed]):
                 recorder.emit(Notice(warning, "warning"))
             try:
                 async with self._ending(recorder):
+                    self._mark_folder()
+                    await self._keep_attachments(folder)
                     self._agent = await self._open_parts(stack, recorder)
             except UsageError:
                 folder.discard()
                 raise
             self._stack, self._loop = stack.pop_all(), asyncio.get_running_loop()
+
+    def _mark_folder(self) -> None:
+        """As soon as there is one."""
+
+    async def _keep_attachments(self, folder: RunFolder) -> None:
+        start = self._start
+        had = attachments_in(start.earlier.folder) if start.earlier else {}
+        if had or start.attachments is not None:
+            folder.attachments = Attachments(self._folder)
+            await folder.attachments.keep({**had, **(start.attachments or {})}, shared=start.shares_files)
 
     def _brief(self) -> tuple[System, History]:
         start, earlier = self._start, self._start.earlier
@@ -179,6 +193,9 @@ class Session(Generic[Typed]):
         """As the recorder's. Gives what the model must know of it."""
         box = await parts.open_workspace(self._settings, self._policy, stack, recorder.emit, self._start)
         news = await self._take_over(earlier, box, recorder) if (earlier := self._start.earlier) else []
+        if attachments := recorder.folder.attachments:
+            is_the_same = earlier and earlier.folder.resolve() in box.runs
+            await attachments.give(box, self._start.attachments or () if is_the_same else None)
         box.runs.add(self._folder.resolve())
         recorder.box = box
         return news

@@ -33,6 +33,7 @@ class Start:
     history: Sequence[User | Reply | ToolResult] = ()  # What a client adds before the task.
     warnings: Sequence[str] = ()
     opening: Opening | None = None  # Gives the sandbox, with `files` in it already.
+    attachments: Mapping[str, bytes | Path] | None = None  # A client's new ones. The run folder keeps those.
     shares_files: bool = False  # With the earlier run's folder, by hard links.
     title: str = ""  # In place of the task, where that is wrapped in other words.
     seconds: float | None = None  # For a turn. It then stops as at its last step.

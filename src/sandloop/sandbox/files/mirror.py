@@ -32,11 +32,12 @@ class Mirror:
         """To the folder of the same name in another run's, which holds the same files."""
         self._destination, self._draft = run / self._destination.name, run / self._draft.name
 
-    async def take_as_copied(self) -> None:
-        """For a destination that has been given the same files by other means."""
-        self._seen = seen = await self._machine.survey(self._folder, self._skip)
-        seen.marks = {name: mark for name, mark in seen.marks.items() if (self._destination / name).is_file()}
-        self._sizes = {name: mark.size for name, mark in seen.marks.items()}
+    async def take_as_copied(self, names: Collection[str]) -> None:
+        """For files that the sandbox has just been given from the destination."""
+        survey = await self._machine.survey(self._folder, self._skip)
+        marks = {name: survey.marks[name] for name in names if name in survey.marks}
+        self._seen.marks |= marks
+        self._sizes |= {name: mark.size for name, mark in marks.items()}
 
     async def update(self, *, verify: bool) -> None:
         """With `verify`, copies that someone has removed are made again."""

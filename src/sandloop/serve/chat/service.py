@@ -5,7 +5,7 @@ import json
 import posixpath
 import re
 import secrets
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -97,7 +97,8 @@ class Service:
             finally:
                 self._sandboxes.keep(folder, lease) if is_kept else self._sandboxes.close(lease)
                 using.close()
-                await finish(self._trim(folder))
+                with nullcontext() if begun.is_errand else self._replies.using(folder):  # Its links must work.
+                    await finish(self._trim())
 
     def _exchange(
         self, question: Question, planned: Plan, folder: Path, lease: Lease, progress: Progress, begun: Served
@@ -140,10 +141,8 @@ class Service:
         self._replies.save(result.folder, served)
         return Answer(text, calls, result.stop_reason, result.usage, files)
 
-    async def _trim(self, newest: Path) -> None:
-        with self._replies.using(newest):
-            surplus = self._replies.surplus()
-        for folder in surplus:
+    async def _trim(self) -> None:
+        for folder in self._replies.surplus():
             self._sandboxes.end(folder)
             await self._replies.remove(folder)
 

@@ -109,6 +109,12 @@ function moveFocus(by) {
   next?.scrollIntoView({ block: next.matches(".block, .side") ? "start" : "nearest" });
 }
 
+// The heights of a long run's steps are guesses until they are seen, so the end moves for a few frames.
+function goToTheEnd(frames = 10) {
+  scrollTo(0, document.documentElement.scrollHeight);
+  if (frames) requestAnimationFrame(() => goToTheEnd(frames - 1));
+}
+
 const KEYS = {
   "/": () => one("input[type=search]")?.focus(),
   "?": () => one("#help").showModal(),
@@ -117,7 +123,7 @@ const KEYS = {
   n: () => one("a[rel=next][href]")?.click(),
   p: () => one("a[rel=prev][href]")?.click(),
   u: () => (one("a[rel=up]") ?? all(".crumbs a").at(-1))?.click(),
-  e: () => (one("#follow:not([hidden])") ? one("#follow").click() : scrollTo(0, document.body.scrollHeight)),
+  e: () => (one("#follow:not([hidden])") ? one("#follow").click() : goToTheEnd()),
 };
 
 document.addEventListener("keydown", (event) => {
@@ -138,7 +144,7 @@ addEventListener("message", ({ source, data }) => {
   const names = unloaded.get(frame) ?? new Set();
   if (names.size < 10) unloaded.set(frame, names.add(data.unloaded.slice(0, 120)));
   one(".unloaded", frame.parentElement).textContent =
-    `Not loaded: ${[...names].join(", ")}. Here it has only the run's files that this page holds, and no network.`;
+    `Not loaded: ${[...names].join(", ")}. Here it has only the run's files that this page holds, no network, and no sending of forms.`;
 });
 
 fillFilters();

@@ -17,7 +17,7 @@ from sandloop.viewer.text.code import highlighted
 from sandloop.viewer.text.maths import read_formulas
 
 _HARMLESS = re.compile(r"https?://|mailto:", re.IGNORECASE)
-_NOT_EMPHASIS = re.compile(r"(?<=[0-9A-Za-z)])\*\*?(?=[0-9A-Za-z(])|__[a-z]++__")
+_NOT_EMPHASIS = re.compile(r"(?<=[0-9A-Za-z)])(?:(?<!\*)\*(?=[0-9A-Za-z(])|\*\*(?=[0-9(]))|__[a-z]++__")
 _OUTSIDE = Markup('<a href="{}" rel="noreferrer noopener" target="_blank">')
 
 

@@ -29,6 +29,7 @@ _SYNONYMS = {  # For what the converter lacks.
     re.compile(rf"\\substack\{{((?:[^{{}}]++|{_braced(_DEEPEST)})*+)\}}"): r"\\begin{subarray}{c}\1\\end{subarray}",
 }
 _DOLLARS = re.compile(r"\$((?:[^$\\`]++|\\.)++)\$(?!\d)", re.DOTALL)
+_TWO_VARIABLES = re.compile(r"[-,._;=|]\$[A-Za-z{(]")  # Of a shell, as in $1,$NF and "$a-$b".
 _DEFINES = re.compile(r"\\(?:[gex]?def|let|(?:re)?newcommand|providecommand|DeclareMathOperator)(?![a-zA-Z])")
 _ATTRIBUTES = (
     "accent|accentunder|class|columnspan|depth|display|displaystyle|form|height|largeop|linethickness|lspace|"
@@ -57,11 +58,13 @@ def formula_at(text: str, start: int, stop: int) -> tuple[str, int] | None:
     stop = min(stop, start + LONGEST)
     if closer := _CLOSERS.get(text[start : start + 2]):
         end = text.find(closer, start + 2, stop)
-        return (text[start + 2 : end], end + 2) if end > start + 2 else None
+        is_a_pattern = text[start - 1 : start + 2] in ("/\\(", "'\\(", "|\\(")  # As for sed or grep.
+        return (text[start + 2 : end], end + 2) if end > start + 2 and not is_a_pattern else None
     if found := _BOXED.match(text, start, stop) or _ENVIRONMENT.match(text, start, stop):
         return None if found[0] == "\\boxed{}" else (found[0], found.end())  # The empty one is an instruction.
     found = _DOLLARS.match(text, start, stop)
-    return (found[1], found.end()) if found and _is_no_price(found[1]) else None
+    is_formula = found and _is_no_price(found[1]) and not _TWO_VARIABLES.match(text, found.end() - 2)
+    return (found[1], found.end()) if found and is_formula else None
 
 
 def _is_no_price(between: str) -> bool:

@@ -20,7 +20,8 @@ LONGEST_SHOWN = 2_000_000
 
 _MARKS = re.compile(r"[*_`\\$\[<|~&]|^(?: {4}|[ \t]*+(?:[-+#>=]|\d{1,9}[.)]\s))", re.MULTILINE)
 _OF_BLOCKS = re.compile(r"^(?:#{1,6} |```\w*$|\|[-:| ]++$)", re.MULTILINE)
-_BARE_FORMULA = re.compile(r"[^\\\n]{0,20}\\[a-zA-Z]{2,}[{( ]")
+_COMMAND = re.compile(r"\\(?:text\{[^{}]*\}|[a-zA-Z]{2,}|[%$])")
+_NO_FORMULA = re.compile(r"[%$\n]|[^\W\d]{3}|[^\W\d]{2} ")  # A comment, or words, whose spaces would be lost.
 _LINK = re.compile(r"</?a\b[^>]*>")
 _PLAIN = Markup('<div class="prose plain">{}</div>')
 _CUT = Markup('<p class="note warn">These are the two ends of {:,} characters, which the folder has whole.</p>')
@@ -59,7 +60,7 @@ class Typesetter:
         """What a person or a data set has written, where `*` and `#` mean themselves. `whole` may hold more."""
         if len(text) > LONGEST_SHOWN:
             return self.prose(text)
-        plain = escape(shown := uncoloured(text).strip())
+        plain = escape(shown := uncoloured(text).strip("\n").rstrip())
         markup = Markup(self._in_time(lambda: with_formulas(shown, self._check_time)) or plain)
         is_exact = markup == plain and whole in ("", text)
         return (
@@ -76,7 +77,7 @@ class Typesetter:
 
     def truth(self, text: str) -> Markup:
         """An expected answer may be a formula with nothing around it."""
-        is_bare = _BARE_FORMULA.match(text) and "$" not in text
+        is_bare = _COMMAND.search(text) and not _NO_FORMULA.search(_COMMAND.sub("", text))
         return Markup(markup) if is_bare and (markup := mathml(text, display=False)) else escape(text)
 
     def excerpt(self, text: str) -> Markup:

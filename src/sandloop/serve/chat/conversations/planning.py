@@ -95,12 +95,17 @@ def plan(
     has_answer_file = bool(
         after and waiting and not isinstance(last, User) and ANSWER_FILE in after.served.files.values()
     )
-    brought = Brought(
-        unpacked.files, question.offer, not isinstance(last, User), has_answer_file, any(map(is_ours, new))
-    )
+    has_lost_work = any(message.role == "assistant" and (after or is_ours(message)) for message in new)
+    brought = Brought(question.offer, not isinstance(last, User), has_answer_file, has_lost_work)
     asked = next((message.text for message in reversed(question.messages) if message.role == "user"), "")
     start = Start(
-        settings, task=task, earlier=earlier, history=history, title=frontends.own_words(asked), shares_files=True
+        settings,
+        task=task,
+        earlier=earlier,
+        history=history,
+        title=frontends.own_words(asked),
+        attachments=unpacked.files,
+        shares_files=True,
     )
     return Plan(start, brought, instructions)
 
